@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import pytest
+
+from vdiag.cli import main
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of outside cases and samples beside the checkout."""
+    if not (SHARED / "cases").is_dir():
+        pytest.skip("no shared folder beside the checkout")
+    return SHARED
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command in this process, and give (exit code, stdout, stderr)."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return (stop.value.code or 0, *capsys.readouterr())
+
+    return run

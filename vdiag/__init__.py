@@ -1,0 +1,25 @@
+"""Why a vLLM launch failed, what to change, and whether the next one will work.
+
+The names in `__all__` are public. Everything else is internal.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from vdiag.facts.errors import InputError
+from vdiag.facts.release import VERSION as __version__
+
+# Each verb loads on first use, so that a command pays only for what it runs.
+_HOMES: dict[str, str] = {}
+
+__all__ = ["InputError", "__version__"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vdiag' has no attribute {name!r}")
+    return getattr(import_module(f"vdiag.api.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

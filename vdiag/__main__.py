@@ -1,0 +1,3 @@
+from vdiag.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Frozen, typed records. Sizes are integer bytes, and unknown is None."""

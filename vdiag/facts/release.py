@@ -1,0 +1,3 @@
+"""This release's own version."""
+
+VERSION = "0.1.0"

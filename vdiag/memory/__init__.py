@@ -1,0 +1,1 @@
+"""Model geometry, weights, KV cache, ledger and what-if arithmetic."""

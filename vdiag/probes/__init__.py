@@ -1,0 +1,1 @@
+"""A live machine to the same facts that the parsers read from text."""

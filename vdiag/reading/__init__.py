@@ -1,0 +1,1 @@
+"""Bytes to numbered, clean, redacted lines."""

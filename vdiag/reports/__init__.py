@@ -1,0 +1,1 @@
+"""Notebooks to HTML pages, through papermill and nbconvert."""

@@ -1,0 +1,1 @@
+"""Results to terminal text, Markdown, JSON, DataFrames, figures and widgets."""
