@@ -1,0 +1,104 @@
+"""From what the user named to the files behind it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vdiag.facts.errors import InputError
+from vdiag.reading.limits import FILES_IN_FOLDER
+
+STANDARD_INPUT = "-"
+
+# Known by name, so that a model's folder costs nothing to pass over. Other binary files are known by content.
+_NOT_EVIDENCE_SUFFIXES = frozenset(
+    {".safetensors", ".bin", ".pt", ".pth", ".gguf", ".onnx", ".ckpt", ".npy", ".npz", ".pkl", ".model", ".tiktoken"}
+    | {".so", ".o", ".a", ".pyc", ".whl", ".cubin", ".parquet", ".png", ".jpg", ".jpeg", ".pdf", ".html", ".ipynb"}
+)
+_NOT_EVIDENCE_NAMES = frozenset({"tokenizer.json", "vocab.json", "vocab.txt", "merges.txt", "tokenizer_config.json"})
+_NOT_EVIDENCE_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    name: str  # as evidence cites it
+    path: Path | None  # None for standard input
+    folder: Path | None = None  # the folder that the user named, when the file was found in one
+
+
+@dataclass(frozen=True, slots=True)
+class Expansion:
+    sources: tuple[Source, ...]
+    notes: tuple[str, ...] = ()
+
+
+def expand(inputs: Sequence[str | os.PathLike[str]]) -> Expansion:
+    """List the files that the inputs stand for, each once. Nothing is opened."""
+    if not inputs:
+        raise InputError("no input was given: name a file, a folder, or - for standard input")
+    sources: dict[Path | None, Source] = {}
+    notes: list[str] = []
+    for given in map(os.fspath, inputs):
+        for source in _sources_of(given, notes):
+            sources.setdefault(source.path and source.path.resolve(), source)
+    return Expansion(tuple(sources.values()), tuple(notes))
+
+
+def _sources_of(given: str, notes: list[str]) -> list[Source]:
+    if given == STANDARD_INPUT:
+        return [Source("stdin", None)]
+    if not given:
+        raise InputError("an input's name is empty")
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    try:
+        path.stat()
+        return _folder_sources(path, notes) if path.is_dir() else [Source(printable(given), path)]
+    except (OSError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{printable(given)[:200]}: {reason(error)}") from None
+
+
+def _folder_sources(folder: Path, notes: list[str]) -> list[Source]:
+    sources: list[Source] = []
+    passed_over = []
+    for path in _walk(folder, notes):
+        if path.suffix.lower() in _NOT_EVIDENCE_SUFFIXES or path.name in _NOT_EVIDENCE_NAMES:
+            passed_over.append(printable(path.name))
+        elif len(sources) == FILES_IN_FOLDER:
+            raise InputError(
+                f"{printable(str(folder))}: more than {FILES_IN_FOLDER:,} files is too many for one incident;"
+                " name the files, or use `vdiag batch`"
+            )
+        else:
+            sources.append(Source(printable(str(path)), path, folder))
+    if passed_over:
+        more = f" and {len(passed_over) - 3} more" if len(passed_over) > 3 else ""
+        notes.append(f"{printable(str(folder))}: passed over {', '.join(passed_over[:3])}{more}, which hold no log.")
+    if not sources:
+        raise InputError(f"{printable(str(folder))}: the folder holds no text file")
+    return sources
+
+
+def _walk(folder: Path, notes: list[str]) -> Iterator[Path]:
+    """Plain files only: opening a pipe or a device that lies in a folder could block for ever."""
+
+    def unreadable(error: OSError) -> None:
+        if Path(error.filename) == folder:
+            raise error
+        notes.append(f"{printable(error.filename)}: {reason(error)}; passed over.")
+
+    for parent, folders, names in os.walk(folder, onerror=unreadable):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_EVIDENCE_FOLDERS)
+        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        yield from (path for path in paths if os.path.isfile(path))  # noqa: PTH113 (Path.is_file can raise)
+
+
+def reason(error: Exception) -> str:
+    """An operating system's error in a few lower-case words."""
+    return (getattr(error, "strerror", None) or str(error)).lower()
+
+
+def printable(name: str) -> str:
+    """A file's name can hold control characters, and bytes that no encoding can write."""
+    return "".join(character if character.isprintable() else "?" for character in name)
