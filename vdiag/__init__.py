@@ -4,15 +4,27 @@ The names in `__all__` are public. Everything else is internal.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vdiag.facts.errors import InputError
 from vdiag.facts.release import VERSION as __version__
 
-# Each verb loads on first use, so that a command pays only for what it runs.
-_HOMES: dict[str, str] = {}
+if TYPE_CHECKING:
+    from vdiag.api.investigate import investigate
+    from vdiag.api.report import report
 
-__all__ = ["InputError", "__version__"]
+# Each verb loads on first use, so that a command pays only for what it runs.
+_HOMES: dict[str, str] = {
+    "investigate": "investigate",
+    "report": "report",
+}
+
+__all__ = [
+    "InputError",
+    "__version__",
+    "investigate",
+    "report",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ import typer
 from vdiag.facts.errors import InputError
 from vdiag.facts.release import VERSION
 
-VERBS: tuple[str, ...] = ()
+VERBS: tuple[str, ...] = ("report",)
 
 
 def _root(
@@ -30,7 +30,8 @@ def build(verbs: tuple[str, ...] = VERBS) -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_root)
     for verb in verbs:
-        app.command(verb)(import_module(f"vdiag.cli.{verb}").command)
+        module = import_module(f"vdiag.cli.{verb}")
+        app.command(verb, cls=getattr(module, "Parser", None))(module.command)
     return app
 
 

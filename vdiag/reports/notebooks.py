@@ -1,0 +1,100 @@
+"""Find a notebook, and read its parameters."""
+
+import ast
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbformat import NotebookNode
+
+from vdiag.facts.errors import InputError
+from vdiag.knowledge.bundled import bundled
+
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def bundled_notebooks() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(bundled("notebooks").glob("*.ipynb"))}
+
+
+def find_notebook(name: str | os.PathLike[str]) -> Path:
+    """A bundled notebook by its bare name, or the user's own by its path."""
+    known = bundled_notebooks()
+    if isinstance(name, str) and name in known:
+        return known[name]
+    if not Path(name).is_file():
+        raise InputError(f"no notebook {name}: give the path of an .ipynb file, or one of {', '.join(known)}")
+    return Path(name)
+
+
+def read_notebook(path: Path) -> NotebookNode:
+    try:
+        notebook: NotebookNode = nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
+        nbformat.validate(notebook, relax_add_props=True)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except Exception as error:  # nbformat raises a different class for each way in which JSON is no notebook
+        raise InputError(f"{path} is not a Jupyter notebook") from error
+    return notebook
+
+
+def parameters_cell(notebook: NotebookNode) -> NotebookNode | None:
+    return next((cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())), None)
+
+
+def _literal(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        return None
+
+
+def declared_parameters(notebook: NotebookNode) -> dict[str, Any]:
+    """The names that the parameters cell sets, each with its default where that is a literal."""
+    cell = parameters_cell(notebook)
+    lines = [] if cell is None else cell.source.splitlines()
+    try:
+        statements = ast.parse("\n".join(line for line in lines if not line.startswith(("%", "!")))).body
+    except SyntaxError as error:
+        raise InputError(f"the notebook's parameters cell is not valid Python: {error.msg}") from error
+    declared = {}
+    for statement in statements:
+        match statement:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+                declared[name] = _literal(value)
+    return declared
+
+
+def _typed(name: str, text: str, default: Any) -> Any:
+    """A command line's value, read as the type of the default: version 0.10 must not become the number 0.1."""
+    if isinstance(default, str):
+        return text
+    try:
+        value = _WORDS[text.lower()] if text.lower() in _WORDS else json.loads(text)
+    except (ValueError, RecursionError):
+        value = text
+    if isinstance(default, bool):
+        if value not in (True, False):
+            raise InputError(f"the parameter {name} must be true or false")
+        return bool(value)
+    if isinstance(default, int | float):
+        if not isinstance(value, int | float):
+            raise InputError(f"the parameter {name} must be a number")
+    elif isinstance(default, list | tuple) and not isinstance(value, list):
+        return [text]
+    return value
+
+
+def checked_parameters(notebook: NotebookNode, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuse what the notebook would silently ignore, and give text values their types."""
+    declared = declared_parameters(notebook)
+    for name in given:
+        if name not in declared:
+            has = f"it has {', '.join(declared)}" if declared else 'it needs a cell tagged "parameters"'
+            raise InputError(f"the notebook has no parameter {name!r}: {has}")
+    return {
+        name: _typed(name, value, declared[name]) if isinstance(value, str) else value for name, value in given.items()
+    }

@@ -1,0 +1,22 @@
+// What a report has and a notebook does not: a list of sections, and a form for print.
+
+const PRINT_WIDTH = 680; // CSS pixels inside the margins of an A4 sheet
+
+const links = [...document.querySelectorAll(".prose h2")].map((heading, at) => {
+  heading.id = `section-${at + 1}`;
+  return Object.assign(document.createElement("a"), { href: `#${heading.id}`, textContent: heading.textContent });
+});
+if (links.length > 2) document.querySelector("nav").append(...links);
+
+addEventListener("beforeprint", () => {
+  const closed = [...document.querySelectorAll("details:not([open])")];
+  closed.forEach((details) => (details.open = true));
+  addEventListener("afterprint", () => closed.forEach((details) => (details.open = false)), { once: true });
+  for (const place of document.querySelectorAll(".js-plotly-plot")) {
+    place.style.setProperty("--print-zoom", Math.min(1, PRINT_WIDTH / place.querySelector("svg").clientWidth));
+  }
+});
+
+enliven(document, () => window.Plotly, document.querySelector(".vd-explorer") !== null).then(() => {
+  document.body.dataset.drawn = "true";
+});

@@ -1,0 +1,48 @@
+// Brings the blocks of views/html.py to life, in a report and in JupyterLab alike.
+
+function addCopyButton(block) {
+  const button = document.createElement("button");
+  button.textContent = "Copy";
+  button.addEventListener("click", async () => {
+    const code = block.querySelector("code");
+    try {
+      await navigator.clipboard.writeText(code.textContent);
+      button.textContent = "Copied";
+    } catch {
+      // A page that is served over plain HTTP has no clipboard.
+      getSelection().selectAllChildren(code);
+      button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 1500);
+  });
+  block.append(button);
+}
+
+function linkToExplorer(number) {
+  const jump = () => {
+    const detail = { file: number.dataset.file, line: Number(number.dataset.line) };
+    const page = number.closest(".jp-Notebook") ?? document;
+    page.querySelector(".vd-explorer")?.dispatchEvent(new CustomEvent("vd-jump", { detail }));
+  };
+  number.setAttribute("role", "link");
+  number.tabIndex = 0;
+  number.addEventListener("click", jump);
+  number.addEventListener("keydown", (event) => event.key === "Enter" && jump());
+}
+
+async function drawFigure(place, plotly) {
+  const { data, layout = {} } = JSON.parse(place.dataset.figure);
+  await plotly.newPlot(place, data, layout, { displayModeBar: false });
+  // A notebook's cell has no width until it is on screen, and changes it when a side panel opens.
+  new ResizeObserver(() => place.offsetWidth && plotly.relayout(place, { width: place.offsetWidth })).observe(place);
+}
+
+async function enliven(root, loadPlotly, linkLines = true) {
+  root.querySelectorAll(".vd-command").forEach(addCopyButton);
+  if (linkLines) root.querySelectorAll(".vd-at[data-line]").forEach(linkToExplorer);
+  root.querySelectorAll(".vd-explorer").forEach(startExplorer);
+  const places = [...root.querySelectorAll(".vd-figure")];
+  if (places.length === 0) return;
+  const plotly = await loadPlotly();
+  await Promise.all(places.map((place) => drawFigure(place, plotly)));
+}

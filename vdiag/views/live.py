@@ -1,0 +1,107 @@
+"""Sections as widgets, for JupyterLab."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+import anywidget
+import ipywidgets
+import traitlets
+from plotly.offline import get_plotlyjs
+
+from vdiag.views import html
+from vdiag.views.controls import Choice, Control, Slider, TextBox, Toggle
+from vdiag.views.sections import Block, as_html
+
+
+class Panel(anywidget.AnyWidget):  # type: ignore[misc]
+    """HTML with the scripts that a report has. plotly.js is megabytes long, so the browser asks for it once."""
+
+    _esm = "\n".join(html.asset(name) for name in ("explorer.js", "blocks.js", "panel.js"))
+    _css = html.asset("blocks.css")
+    content = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.on_msg(lambda *_: self.send("plotly", buffers=[get_plotlyjs().encode()]))
+
+
+def _traits(control: Control) -> tuple[type, dict[str, Any]]:
+    """The class of a control's widget, and its traits apart from the value."""
+    match control:
+        case Choice():
+            return ipywidgets.Dropdown, {"options": control.options}
+        case Slider():
+            whole = all(isinstance(each, int) for each in (control.value, control.low, control.high, control.step))
+            bounds = {"min": control.low, "max": control.high, "step": control.step, "continuous_update": False}
+            if whole:
+                return ipywidgets.IntSlider, {**bounds, "readout_format": ",d"}
+            return ipywidgets.FloatSlider, bounds
+        case Toggle():
+            return ipywidgets.Checkbox, {"indent": False}
+        case TextBox():
+            return ipywidgets.Text, {"placeholder": control.placeholder, "continuous_update": False}
+
+
+class LiveSection:
+    """A box that draws a section again on request. Controls that have not changed keep their widgets, and the focus."""
+
+    def __init__(self, blocks: Callable[[], list[Block]], on_change: Callable[[str, Any], None]) -> None:
+        self._blocks, self._on_change = blocks, on_change
+        self._panels: list[Panel] = []
+        self._rows: list[Any] = []
+        self._controls: dict[str, tuple[object, Any]] = {}
+        self._drawing = False
+        self.box = ipywidgets.VBox()
+        self.refresh()
+
+    def refresh(self) -> None:
+        self._drawing = True
+        try:
+            self._draw(self._blocks())
+        except Exception as error:
+            # Jupyter hides an exception in a widget's callback, and the old answer would stand for the new evidence.
+            self._draw([html.answer(f"This section failed: {type(error).__name__}: {error}", status="bad")])
+            raise
+        finally:
+            self._drawing = False
+
+    def _draw(self, blocks: list[Block]) -> None:
+        children = []
+        panels = rows = 0
+        for are_controls, group in groupby(blocks, key=lambda block: isinstance(block, Control)):
+            if are_controls:
+                if rows == len(self._rows):
+                    self._rows.append(ipywidgets.Box(layout={"flex_flow": "row wrap"}))
+                self._rows[rows].children = [self._widget(control) for control in group]
+                children.append(self._rows[rows])
+                rows += 1
+            else:
+                if panels == len(self._panels):
+                    self._panels.append(Panel())
+                self._panels[panels].content = str(as_html(group))
+                children.append(self._panels[panels])
+                panels += 1
+        self.box.children = children
+
+    def _widget(self, control: Any) -> Any:
+        kind, traits = _traits(control)
+        shape = (kind, traits, control.label)
+        known_shape, widget = self._controls.get(control.name, (None, None))
+        if shape == known_shape:
+            widget.value = control.value
+            return widget
+        widget = kind(
+            value=control.value,
+            description=control.label,
+            style={"description_width": "initial"},
+            layout={"width": "auto", "min_width": "min(24em, 95%)", "max_width": "95%", "margin": "2px 24px 2px 0"},
+            **traits,
+        )
+        widget.observe(lambda change: self._changed(control.name, change.new), "value")
+        self._controls[control.name] = (shape, widget)
+        return widget
+
+    def _changed(self, name: str, value: Any) -> None:
+        if not self._drawing:
+            self._on_change(name, value)
