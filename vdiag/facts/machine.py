@@ -50,7 +50,7 @@ class Gpu:
     throttled: tuple[str, ...] = ()  # "hardware slowdown", "thermal", "power brake", "power cap"
     fabric_ready: Seen[bool] | None = None  # stated only by GPUs behind an NVSwitch
     shared_memory_per_block: int | None = None  # the opt-in limit
-    kernel_error: Seen[str] | None = None  # how the probe's tiny kernel failed
+    kernel_test: Seen[str] | None = None  # the probe's tiny kernel: "ok", "skipped: why" or the error
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +59,8 @@ class KernelGroup:
 
     name: str  # a key of `knowledge.kernels.KERNEL_GROUPS`
     line: Line
-    # One entry for each distinct set of targets among its kernels: ("sm_90a", "compute_80").
-    builds: tuple[tuple[str, ...], ...] = ()
+    targets: tuple[str, ...] = ()  # "sm_90a" for a cubin, "compute_80" for PTX
+    ptx_listed: bool = False  # PTX is slow to list, so it is looked for only where a GPU lacks a cubin
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +75,7 @@ class Requirement:
 
 @dataclass(frozen=True, slots=True)
 class ProbeStatus:
-    name: str  # "nvml", "torch", "install", "kernels", "host"
+    name: str  # "nvml", "cuda", "torch", "install", "kernels", "host"
     problem: str | None = None  # why it gave nothing, or only a part
 
 
@@ -100,11 +100,13 @@ class Machine:
     # The rest is known only from a probe.
     probes: tuple[ProbeStatus, ...] = ()
     torch_arches: Seen[tuple[str, ...]] | None = None  # "sm_90", "compute_120"
-    torch_error: Seen[str] | None = None  # why torch, though installed, cannot be imported or cannot start CUDA
+    torch_error: Seen[str] | None = None  # why torch, though installed, cannot be imported
+    cuda_error: Seen[int] | None = None  # what cuInit returned, when it failed: 100, 802, 803
     peer_access: Mapping[tuple[int, int], bool] = field(default_factory=dict)  # by nvidia-smi's indices
     vllm_cuda: Seen[int] | None = None  # the major version of the libcudart that vLLM's libraries need
     unmet: tuple[Requirement, ...] | None = None
     kernels: Mapping[str, KernelGroup] = field(default_factory=dict)
+    shm_free: int | None = None
     cache_free: Seen[int] | None = None  # on the disk of the model cache
     ports: Mapping[int, Seen[str]] | None = None  # those that something listens on, with the address
 

@@ -12,6 +12,7 @@ from vdiag.parsers.machine import (
     kernel_log,
     kubernetes,
     packages,
+    pasted_snapshot,
     smi_lists,
     smi_query,
     smi_table,
@@ -25,6 +26,7 @@ __all__ = ["LITERALS", "MachineText", "merge", "parse_machine"]
 
 # In order of precedence: the form that states a fact most exactly comes first.
 FORMS = (
+    pasted_snapshot,
     smi_query,
     smi_lists,
     smi_table,

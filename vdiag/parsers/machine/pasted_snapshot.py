@@ -1,0 +1,38 @@
+"""A snapshot from `vdiag probe`, also when it arrives through a pipe or inside a paste."""
+
+import re
+from collections.abc import Sequence
+
+from vdiag.facts.lines import Line
+from vdiag.facts.machine import HostEvent
+from vdiag.parsers.json_fields import Fields, open_versioned
+from vdiag.parsers.machine import kernel_log
+from vdiag.parsers.machine.text import MachineText
+from vdiag.parsers.snapshot import FORMAT, KEY, snapshot_machine
+
+SIGNS = (f'"{KEY}"',)
+BODY = ()
+
+START = re.compile(rf'\{{\s{{0,40}}"{KEY}"')  # {"vdiag_snapshot": 1,
+RECENT = 24 * 3600  # seconds; an older Xid says little about today's failure
+
+
+def parse(lines: Sequence[Line]) -> MachineText:
+    text = "\n".join(line.text for line in lines)
+    start = START.search(text)
+    if start is None:
+        return MachineText()
+    first = text.count("\n", 0, start.start())
+    snapshot = open_versioned(text[start.start() :], lines[first].file, KEY, FORMAT)
+    depth, last = 0, first
+    for last in range(first, len(lines)):
+        depth += lines[last].text.count("{") - lines[last].text.count("}")
+        if depth <= 0:
+            break
+    return MachineText(snapshot_machine(snapshot), recent_xids(snapshot), frozenset(lines[first : last + 1]))
+
+
+def recent_xids(snapshot: Fields) -> tuple[HostEvent, ...]:
+    rows = [row for row in snapshot["host"].rows("kernel_log") if (row.get("age", float) or 0) < RECENT]
+    found = kernel_log.parse([Line(snapshot.file, None, row.get("text", str) or "") for row in rows])
+    return tuple(event for event in found.events if event.kind == "xid")
