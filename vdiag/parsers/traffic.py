@@ -8,18 +8,17 @@ from datetime import datetime, timedelta
 from vdiag.facts.lines import Line
 from vdiag.facts.traffic import LoadSample, Responses, Traffic
 from vdiag.reading.document import Document
+from vdiag.reading.shapes import ACCESS
+from vdiag.reading.stamps import YEAR_WHEN_UNSTATED
 
 # Series longer than these are thinned, so that a report stays small.
 MOST_SAMPLES = 4_000
 MOST_STRETCHES = 2_000
 
-_YEAR = 2000  # vLLM logs no year; a leap year admits 02-29
 _HALF_A_YEAR = timedelta(days=183)
 
 # INFO 06-26 07:03:10 [loggers.py:271]      or      INFO 2026-06-26 07:03:10.123 loggers.py:271]
 _TIME = re.compile(r"(?<![\d:])(?:\d{4}-)?(\d\d)-(\d\d)[ T](\d\d):(\d\d):(\d\d)")
-# INFO:     10.0.0.7:41234 - "POST /v1/chat/completions HTTP/1.1" 200 OK
-_ACCESS = re.compile(r' HTTP/\d(?:\.\d)?" ([1-5]\d\d)\b')
 # Engine 000: Avg prompt throughput: 12.5 tokens/s, Avg generation throughput: 80.1 tokens/s, Running: 3 reqs,
 # Waiting: 0 reqs, GPU KV cache usage: 4.2%, Prefix cache hit rate: 12.0%
 _FIGURE = re.compile(
@@ -36,7 +35,7 @@ def parse_traffic(document: Document) -> Traffic:
     counted = _counts_by_first_line(document)
     clock = _Clock()
     for line in document.lines:
-        if access := _ACCESS.search(line.text):
+        if access := ACCESS.search(line.text):
             status = int(access[1])
             _add(stretches[-1], Responses(status, counted.get(line, 1), line, clock.read(line)))
             continue
@@ -70,7 +69,7 @@ class _Clock:
 
     def _set(self, month: int, day: int, hour: int, minute: int, second: int) -> None:
         try:
-            time = datetime(self._now.year if self._now else _YEAR, month, day, hour, minute, second)
+            time = datetime(self._now.year if self._now else YEAR_WHEN_UNSTATED, month, day, hour, minute, second)
             if self._now and abs(self._now - time) > _HALF_A_YEAR:
                 time = time.replace(year=time.year + (1 if time < self._now else -1))
         except ValueError:

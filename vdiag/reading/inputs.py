@@ -1,38 +1,70 @@
 """Files, folders and standard input to documents."""
 
 import os
-import re
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain
 
 from vdiag.facts.errors import InputError
 from vdiag.facts.lines import Line
+from vdiag.reading.clean import clean
 from vdiag.reading.document import Document, ScanPlan
-from vdiag.reading.redact import redact
-from vdiag.reading.sources import Source, expand, reason
+from vdiag.reading.limits import WHOLE_BYTES, WHOLE_LINES
+from vdiag.reading.sources import Source, expand
+from vdiag.reading.streams import blocks_of
 
 __all__ = ["Document", "ScanPlan", "Source", "expand", "read", "read_sources", "read_text"]
 
-_COLOUR = re.compile(r"[\x1b\ufffd]?\[[0-9;]{1,20}m")
+Planner = Callable[[], ScanPlan]
 
 
-def read(inputs: Sequence[str | os.PathLike[str]], plan: Callable[[], ScanPlan] | None = None) -> list[Document]:
-    return read_sources(expand(inputs).sources, plan)
+def read(inputs: Sequence[str | os.PathLike[str]], plan: Planner | None = None) -> list[Document]:
+    """Read files, folders and `-`. `plan` is called only if an input is too long to keep every line."""
+    expansion = expand(inputs)
+    return _with_notes(read_sources(expansion.sources, plan), expansion.notes)
 
 
-def read_sources(sources: Sequence[Source], plan: Callable[[], ScanPlan] | None = None) -> list[Document]:
+def read_sources(sources: Sequence[Source], plan: Planner | None = None) -> list[Document]:
+    """A file that the user named must be usable. One that was found in a folder is passed over with a note."""
     documents = []
+    refusals = []
     for source in sources:
+        notes: list[str] = []
         try:
-            data = source.path.read_bytes() if source.path else sys.stdin.buffer.read()
-        except OSError as error:
-            raise InputError(f"{source.name}: {reason(error)}") from None
-        if not data.strip():
-            raise InputError(f"{source.name}: the input is empty")
-        documents.append(read_text(data.decode("utf-8-sig", "replace"), source.name))
-    return documents
+            with closing(blocks_of(source, notes)) as blocks:
+                document = _document(source.name, blocks, plan, notes)
+            if not any(line.text for line in document.lines):
+                raise InputError(f"{source.name}: the input is empty")
+            documents.append(document)
+        except InputError as error:
+            if source.folder is None:
+                raise
+            refusals.append(str(error))
+    if refusals and not documents:
+        raise InputError(f"{sources[0].folder}: the folder holds no text to read ({refusals[0]})")
+    return _with_notes(documents, [f"{refusal}; passed over." for refusal in refusals])
 
 
-def read_text(text: str, name: str) -> Document:
-    rows = enumerate(redact(_COLOUR.sub("", text)).split("\n"), 1)
-    return Document(name, tuple(Line(name, n, part.rstrip()) for n, row in rows for part in row.rstrip().split("\r")))
+def read_text(text: str, name: str, plan: Planner | None = None) -> Document:
+    return _document(name, iter([text.encode("utf-8", "replace")]), plan, [])
+
+
+def _with_notes(documents: list[Document], notes: Sequence[str]) -> list[Document]:
+    return [replace(document, notes=(*notes, *document.notes)) for document in documents[:1]] + documents[1:]
+
+
+def _document(name: str, blocks: Iterator[bytes], plan: Planner | None, notes: list[str]) -> Document:
+    held: list[bytes] = []
+    size = newlines = 0
+    for block in blocks:
+        held.append(block)
+        size += len(block)
+        newlines += block.count(b"\n")
+        if size > WHOLE_BYTES or newlines > WHOLE_LINES:
+            from vdiag.reading.long.read import read_long
+
+            return read_long(name, chain(held, blocks), plan() if plan else ScanPlan(), notes)
+    rows = b"".join(held).decode("utf-8", "replace").removesuffix("\n").split("\n")
+    lines = clean([Line(name, number, row) for number, row in enumerate(rows, 1)], notes)
+    return Document(name, tuple(lines), tuple(notes))

@@ -38,8 +38,8 @@ def expand(inputs: Sequence[str | os.PathLike[str]]) -> Expansion:
         raise InputError("no input was given: name a file, a folder, or - for standard input")
     sources: dict[Path | None, Source] = {}
     notes: list[str] = []
-    for given in map(os.fspath, inputs):
-        for source in _sources_of(given, notes):
+    for given in inputs:
+        for source in _sources_of(os.fspath(given), notes):
             sources.setdefault(source.path and source.path.resolve(), source)
     return Expansion(tuple(sources.values()), tuple(notes))
 
