@@ -29,3 +29,8 @@ class Launch:
     args: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     container: Container | None = None
+    # Arguments that were given, but whose value is not in `args`: an unset `$VARIABLE`, an expression, a bad number.
+    unread: frozenset[str] = frozenset()
+    # `args` may lack some: the text is cut off, or holds `"$@"`, `**options` or a `--config` file that was not given.
+    partial: bool = False
+    config_text: str | None = None  # the `--config` file, when it was given beside the command; merged into `args`
