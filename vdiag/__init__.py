@@ -11,11 +11,13 @@ from vdiag.facts.release import VERSION as __version__
 
 if TYPE_CHECKING:
     from vdiag.api.investigate import investigate
+    from vdiag.api.lab import lab
     from vdiag.api.report import report
 
 # Each verb loads on first use, so that a command pays only for what it runs.
 _HOMES: dict[str, str] = {
     "investigate": "investigate",
+    "lab": "lab",
     "report": "report",
 }
 
@@ -23,6 +25,7 @@ __all__ = [
     "InputError",
     "__version__",
     "investigate",
+    "lab",
     "report",
 ]
 

@@ -1,31 +1,22 @@
 """`vdiag.report`: a notebook, run on the evidence, as one page to share."""
 
 import os
-import shutil
-import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from vdiag.facts.errors import InputError
+from vdiag.reports.handover import hand_over
+from vdiag.reports.output import check_writable
 from vdiag.reports.render import render
 
 
-def _reachable(given: str, scratch: Path) -> str:
-    """A name by which the kernel can read this input. It cannot read our standard input or our pipes."""
-    if given == "-":
-        if sys.stdin is None or sys.stdin.isatty():
-            raise InputError("standard input is a terminal; pipe a log into it, or name a file")
-        with (scratch / "stdin").open("ab") as copy:
-            shutil.copyfileobj(sys.stdin.buffer, copy)
-        return copy.name
-    path = Path(given)
-    if path.is_fifo() or (path.is_file() and path.absolute().parts[1] in ("dev", "proc") and "shm" not in path.parts):
-        with path.open("rb") as pipe, (Path(tempfile.mkdtemp(dir=scratch)) / path.name).open("wb") as copy:
-            shutil.copyfileobj(pipe, copy)
-        return copy.name
-    return given
+def _is_same_file(one: Path, other: str | os.PathLike[str]) -> bool:
+    try:
+        return one.is_file() and one.samefile(other)
+    except (OSError, ValueError):
+        return False
 
 
 def report(
@@ -39,22 +30,21 @@ def report(
 
     `notebook` is the name of a bundled one or the path of your own copy. Without inputs, the notebook's own stand.
     """
-    target, names = Path(output), [os.fspath(each) for each in inputs]
-    if "" in names:
-        raise InputError("an input's name is empty")
-    try:
-        if target.is_file() and any(Path(each).is_file() and target.samefile(each) for each in (*names, notebook)):
-            raise InputError(f"the output {target} is also an input; choose another name")
-        with tempfile.TemporaryDirectory(prefix="vdiag-") as scratch:
-            settings = dict(parameters or {})
-            if names:
-                settings["inputs"] = [_reachable(name, Path(scratch)) for name in names]
-            if anonymize:
-                settings["anonymize"] = True
-            try:
-                render(notebook, settings, target)
-            except InputError as error:
-                raise InputError(str(error).replace(scratch + os.sep, "")) from None
-    except OSError as error:
-        raise InputError(f"{error.filename or 'cannot make the report'}: {error.strerror}") from error
+    target = Path(output)
+    check_writable(target)
+    if any(_is_same_file(target, each) for each in (*inputs, notebook)):
+        raise InputError(f"the output {target} is also an input; choose another name")
+    with tempfile.TemporaryDirectory(prefix="vdiag-") as scratch:
+        settings = dict(parameters or {})
+        if inputs:
+            settings["inputs"] = hand_over(inputs, Path(scratch))
+        if anonymize:
+            settings["anonymize"] = True
+        try:
+            render(notebook, settings, target)
+        except InputError as error:
+            message = str(error)
+            for folder in Path(scratch).iterdir():
+                message = message.replace(f"{folder}{os.sep}", "")
+            raise InputError(message) from None
     return target

@@ -9,7 +9,7 @@ import typer
 from vdiag.facts.errors import InputError
 from vdiag.facts.release import VERSION
 
-VERBS: tuple[str, ...] = ("report",)
+VERBS: tuple[str, ...] = ("report", "lab")
 
 
 def _root(

@@ -46,11 +46,19 @@ def clip(text: str, limit: int = MAX_LINE) -> str:
     return f"{text[:limit]} … [{len(text) - limit:,} more characters]"
 
 
+def shortened(line: Line, limit: int) -> Line:
+    return line if len(line.text) <= limit else line._replace(text=line.text[:limit] + " …")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def join(parts: Iterable[str]) -> Markup:
     return Markup().join(parts)
 
 
-def tag(name: str, *children: str, **attributes: object) -> Markup:
+def tag(name: str, /, *children: str, **attributes: object) -> Markup:
     """An element. `class_` and `data_line` become `class` and `data-line`; None and "" leave an attribute out."""
     written = join(
         Markup(' {}="{}"').format(key.rstrip("_").replace("_", "-"), value)
@@ -80,6 +88,10 @@ def heading(text: str) -> Markup:
 
 def code(text: str) -> Markup:
     return tag("code", clip(text))
+
+
+def unbroken(text: str) -> Markup:
+    return tag("span", clip(text, 60), class_="vd-unbroken")
 
 
 def badge(text: str, status: Status = "unknown") -> Markup:
@@ -239,10 +251,14 @@ def outcome_text(run: RunVerdict) -> str:
     return f"{run.outcome.capitalize()}{during}"
 
 
+def banner(title: str, *blocks: str, status: Status) -> Markup:
+    """What heads a page."""
+    return tag("div", tag("p", title, class_="vd-outcome"), *blocks, class_=f"vd-banner vd-{status}")
+
+
 def outcome_banner(run: RunVerdict) -> Markup:
     status = "warn" if run.outcome == "ready" and run.findings else OUTCOME_STATUS[run.outcome]
-    title = tag("p", outcome_text(run), class_="vd-outcome")
-    return tag("div", title, headline_figures(run.headline), class_=f"vd-banner vd-{status}")
+    return banner(outcome_text(run), headline_figures(run.headline), status=status)
 
 
 def verdict_html(verdict: Verdict) -> str:

@@ -1,0 +1,41 @@
+"""A folder with the user's own copies of the notebooks."""
+
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from vdiag.facts.errors import InputError
+from vdiag.reports.notebooks import bundled_notebooks, parameters_cell, read_notebook
+from vdiag.reports.output import write_whole
+
+
+def _with_inputs(notebook: NotebookNode, inputs: Sequence[str]) -> NotebookNode:
+    if inputs and (cell := parameters_cell(notebook)):
+        others = [line for line in cell.source.splitlines() if not line.startswith("inputs =")]
+        cell.source = "\n".join([f"inputs = {list(inputs)!r}", *others])
+    return notebook
+
+
+def _same_parameters(path: Path, wanted: NotebookNode) -> bool:
+    try:
+        cells = [parameters_cell(notebook) for notebook in (read_notebook(path), wanted)]
+    except InputError:
+        return False
+    return len({cell and cell.source for cell in cells}) == 1
+
+
+def prepare_workspace(folder: Path, inputs: Sequence[str]) -> Path:
+    """Copy the notebooks that the folder lacks, and return a postmortem on these inputs. No file is ever replaced."""
+    originals = bundled_notebooks()
+    wanted = _with_inputs(read_notebook(originals.pop("postmortem")), inputs)
+    for original in originals.values():
+        if not (folder / original.name).exists():
+            write_whole(folder / original.name, original.read_text(encoding="utf-8"))
+    names = (folder / ("postmortem.ipynb" if number == 1 else f"postmortem-{number}.ipynb") for number in count(1))
+    path = next(path for path in names if not path.exists() or not inputs or _same_parameters(path, wanted))
+    if not path.exists():
+        write_whole(path, nbformat.writes(wanted))
+    return path
