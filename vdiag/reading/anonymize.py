@@ -34,7 +34,7 @@ _PLACES = tuple(
         # http://gpu-1:8000      failed to connect to [gpu-1]:29500      addresses of (gpu-1, 29500)
         rf"://(?:(?P<user>{_USER})(?::[^\s@/]{{0,200}}+)?@)?(?P<host>{_HOST})",
         rf"(?:\[|addresses of \(|connect to \(|connect to )(?P<host>{_HOST})"
-        r"(?:\]:\d{{2,5}}\b|, \d{{2,5}}\)|:\d{{2,5}}\b(?!\]))",
+        rf"(?:\]:\d{{2,5}}\b|, \d{{2,5}}\)|:\d{{2,5}}\b(?!\]))",
         # ip-10-0-0-2.ec2.internal      vllm.models.svc.cluster.local
         rf"{_START}(?P<host>ip-\d{{1,3}}-\d{{1,3}}-\d{{1,3}}-\d{{1,3}}[\w.-]{{0,200}}+)",
         rf"(?<![\w./-])(?P<host>{_HOST})(?:(?<=\.internal)|(?<=\.cluster\.local)|(?<=\.corp)|(?<=\.lan))",

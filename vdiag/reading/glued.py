@@ -63,13 +63,9 @@ def _records(text: str) -> Iterator[str]:
         if text[start:cut].strip():
             yield text[start:cut]
         start = max(message, cut - 2) if found["frame"] and before.endswith("  ") else cut
-        message = own_prefix_end(text, cut)
+        message = own_prefix(text, cut).end()
         position = max(position, message)
     yield text[start:]
-
-
-def own_prefix_end(text: str, start: int) -> int:
-    return start + own_prefix(text[start : start + 1000]).end()
 
 
 def _after_bars(text: str) -> Iterator[str]:

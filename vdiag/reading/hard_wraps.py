@@ -16,6 +16,7 @@ _DIGITS = re.compile(r"\d++")
 _OTHER_START = re.compile(
     r"\[?\d{4}-\d\d-\d\d[ T]\d\d:|\[ {0,8}\d{1,9}\.\d{6}\] |/\S{1,300}\.py:\d{1,6}: \w|\S{1,64}@\S{1,200}[$#] "
     r"|(?:Loading|Capturing|Processed|Fetching) [^:]{1,80}: {1,3}\d{1,3}%|During handling of|The above exception"
+    r'|\{"(?:log|message|time|timestamp|asctime|level|levelname)":'
 )
 # The source line under a frame, or its carets.
 _UNDER_FRAME = re.compile(r"    \S| {4,}+[~^]")
@@ -82,10 +83,7 @@ def _has_stamp_or_name(text: str) -> bool:
 
 
 def _starts_line(text: str) -> bool:
-    if logged := LOGGED.match(text):
-        # A break can fall just before a header's level, or inside an exception's name.
-        return bool(logged)
-    return bool(_OTHER_START.match(text) or _has_stamp_or_name(text))
+    return bool(LOGGED.match(text) or _OTHER_START.match(text) or _has_stamp_or_name(text))
 
 
 def _gap(parts: list[str], following: str, width: int, is_trimmed: bool) -> str | None:

@@ -17,9 +17,9 @@ _IN_JSON = rf"{_IN_REPR}|documents|instructions|system|suffix|output|thinking|te
 _FIELD = re.compile(
     rf"""(?<![\w-])(?:_?(?:{_ALWAYS})(?:\\?["'])? ?[:=]|(?:{_IN_REPR})=|(?<=["'])(?:{_IN_JSON})\\?["'] ?:"""
     r"""|(?<=: )output:|^Output:|(?P<checked>input_value)=|for tokens)"""
-    r"""[ ]{0,8}+(?:array\('\w', |tensor\(|b(?=["']))?(?=\\?["']|[\[({])"""
+    r"""[ ]{0,8}+(?:array\('\w', |tensor\(|[bf](?=["']))?(?=\\?["']|[\[({])"""
 )
-_SIGNS = re.compile(r"""[=:s] {0,8}+(?:\\?["']|[\[({]|array|tensor|b["'])""")
+_SIGNS = re.compile(r"""[=:s] {0,8}+(?:\\?["']|[\[({]|array|tensor|[bf]["'])""")
 # The rest of the line is the user's, with nothing to mark its end.
 _TO_END = re.compile(
     r"(?:Request \S{1,200} JSON body: |Received (?:messages|Cohere v2 chat) request |Convert to OpenAI request "
@@ -33,6 +33,8 @@ _TO_END = re.compile(
     r"|arg converter failed \(\w{1,20}\): |Invalid JSON in browser tool call, using error placeholder: "
     r"|Parsed value (?=')|Tool call has non-simple function name: |Unsupported [\w ]{1,20} in tool call arguments: )"
 )
+# 2026-05-17 08:00:01,123 - vllm - DEBUG - Model output: ...
+_OTHER_PREFIX = re.compile(r".{0,80}?(?:DEBUG|INFO|WARNING)")
 _MEDIA = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{16,}+")
 # 1 validation error for ChatCompletionRequest
 _VALIDATED = re.compile(r"validation errors? for (\w{1,100})")
@@ -137,7 +139,9 @@ class Prompts:
         if self._continuations >= _MOST_CONTINUATIONS or message.startswith(("Received request ", "Generated resp")):
             return False
         if prefix:
-            return prefix == self._prefix and prefix.rstrip().endswith("]")
+            # A traceback's source line can open a bracket too: llm.chat(messages=[
+            is_traceback = self._open is not None and bool(LOGGED.match(message))
+            return prefix == self._prefix and prefix.rstrip().endswith("]") and not is_traceback
         return (
             bool(message.strip()) and not LOGGED.match(message) and not message.startswith(("vllm ", "docker ", "$ "))
         )
@@ -160,9 +164,6 @@ class Prompts:
 def _marker_behind_other_prefix(message: str) -> re.Match[str] | None:
     """A logging configuration of the user's own puts its own prefix before the message."""
     return _TO_END.search(message, 0, 600) if _OTHER_PREFIX.match(message) else None
-
-
-_OTHER_PREFIX = re.compile(r".{0,80}?(?:DEBUG|INFO|WARNING)")
 
 
 def _without_headless(message: str) -> str:

@@ -33,7 +33,11 @@ def redact(text: str) -> str:
 def redact_lines(lines: Sequence[str]) -> list[str]:
     """A secret that was named on one line is also removed from the lines that hold it without a name."""
     redactor = Redactor()
-    redacted = [redactor(line) for line in lines]
+    redacted: list[str] = []
+    for line in lines:
+        redacted.append(redactor(line))
+        if redactor.secrets.amended is not None:
+            redacted[-2] = redactor.secrets.amended
     for value in sorted(filter(_is_distinctive, redactor.secrets.values), key=lambda v: (-len(v), v))[
         :_MOST_REMEMBERED
     ]:

@@ -65,6 +65,7 @@ _KEY_BODY = re.compile(r"(?<![\w+/=])[A-Za-z0-9+/=]++$")
 # - name: HF_TOKEN      {"name": "HF_TOKEN", "value": "..."}
 _PAIR_NAME = re.compile(r"""\bname\\?["']?: {0,4}\\?["']?([\w-]{1,100}+)""")
 _PAIR_VALUE = re.compile(r"""\bvalue\\?["']?: {0,4}""")
+_VALUE_FIRST = re.compile(r"[ \t]*+- value: {0,4}")
 _LIST_ITEM = re.compile(r"[ \t]*+(?:- ++)?")
 
 
@@ -74,10 +75,13 @@ class Secrets:
     def __init__(self) -> None:
         self.values: set[str] = set()  # every secret that was found
         self.variables: set[str] = set()  # the shell variables that were given in a secret's place
+        self.amended: str | None = None  # the line before the last, if the last showed it to hold a secret
+        self._previous = ""
         self._awaited: str | None = None  # "argument", "item", "more", "value" or "key"
         self._indent = 0
 
     def __call__(self, text: str) -> str:
+        self.amended = None
         if self._awaited and text.strip():
             text = self._continued(text)
         if "PRIVATE KEY" in text and (begin := _KEY_BEGINS.search(text)):
@@ -86,7 +90,8 @@ class Secrets:
             if text[begin.end() : end if end >= 0 else None].strip():
                 text = text[: begin.end()] + PLACEHOLDER + (text[text.rfind("-----END") :] if end >= 0 else "")
         spans = self._named(text) + _shaped(text)
-        return self._replaced(text, spans) if spans else text
+        self._previous = self._replaced(text, spans) if spans else text
+        return self._previous
 
     def _replaced(self, text: str, spans: list[tuple[int, int]]) -> str:
         pieces, position = [], 0
@@ -139,7 +144,7 @@ class Secrets:
         joint, start = found["joint"].strip(), found.end()
         rest = text[start : start + 200].strip()
         if name.startswith("--"):
-            if joint == ":" or (joint == "," and not found["close"]):
+            if joint == ":" or (joint == "," and not found["close"] and "[" not in before):
                 return []  # "argument --api-key: expected at least one argument"
             if rest in ("", "\\"):
                 self._awaited = "argument"
@@ -148,8 +153,15 @@ class Secrets:
         pair = _PAIR_NAME.search(before[-12:] + name)
         if pair and pair[1] == name:
             value = _PAIR_VALUE.search(text, start, start + 40)
-            self._awaited = None if value else "value"
+            if not value and (above := _VALUE_FIRST.match(self._previous)) and not text.lstrip().startswith("-"):
+                self.amended = self._replaced(
+                    self._previous, self._values(self._previous, above.end(), "", to_end=True)
+                )
+            elif not value:
+                self._awaited = "value"
             return self._values(text, value.end(), name) if value else []
+        if joint == "=" and found["joint"].startswith("= "):
+            return []  # an empty variable, and then the command
         starts_line = not before.strip(" \t-")
         if joint in ("", ","):  # Dockerfile: ENV HF_TOKEN X      Python: setdefault("HF_TOKEN", "X")
             is_given = before.endswith(("ENV ", "setenv ", 'setdefault("', "setdefault('", 'putenv("'))

@@ -31,8 +31,8 @@ PROGRESS = re.compile(r"\d%(?:\|| Completed)|\[\d\d:\d\d(?::\d\d)?[<,]")
 ACCESS = re.compile(r' HTTP/\d(?:\.\d)?" ([1-5]\d\d)\b')
 
 
-def own_prefix(text: str) -> re.Match[str]:
+def own_prefix(text: str, start: int = 0) -> re.Match[str]:
     """Where the message starts is the match's end, and vLLM's time, if any, is its group `time`."""
-    found = OWN_PREFIX.match(text)
+    found = OWN_PREFIX.match(text, start)
     assert found  # every part of the pattern is optional
     return found

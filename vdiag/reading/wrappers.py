@@ -155,7 +155,8 @@ def _learned_wrappers(lines: list[Line]) -> list[re.Pattern[str]]:
         if found := _RECORD.search(line.text, 0, _LONGEST_UNKNOWN_PREFIX):
             records += 1
             prefix = line.text[: found.start()]
-            if prefix.strip() and "\r" not in prefix and not PROGRESS.search(prefix):
+            # A quote would be that of a JSON string, which is decoded and not stripped.
+            if prefix.strip() and "\r" not in prefix and '"' not in prefix and not PROGRESS.search(prefix):
                 prefixes[_DIGITS.sub("0", " ".join(prefix.split()))].append(prefix)
     common = Counter({shape: len(seen) for shape, seen in prefixes.items() if len(seen) >= 2}).most_common(32)
     if sum(count for _, count in common) < max(3, 0.6 * records):

@@ -1,0 +1,202 @@
+"""Every key and prompt here is made up. The log lines are written in the formats of vLLM 0.7 to 0.35."""
+
+import json
+import shlex
+
+import pytest
+import yaml
+
+from tests.reading import forms
+from vdiag.reading.inputs import read_text
+from vdiag.reading.redact import Redactor, redact
+
+KEY = "k3y-0f-th3-s3rv3r"
+INFO = "(APIServer pid=1) INFO 05-17 08:00:01 [logger.py:49] "
+DEBUG = "(APIServer pid=1) DEBUG 05-17 08:00:01 [hermes_tool_parser.py:88] "
+
+# The ¤ stands for the secret, and then for the placeholder.
+SECRETS = [
+    "vllm serve acme/m --api-key ¤ --port 8000",
+    "vllm serve --api-key ¤ acme/m",
+    "vllm serve acme/m --api_key=¤",
+    "vllm serve acme/m --api-key '¤' \"¤\" ¤ --port 8000",
+    "vllm serve acme/m --hf-token ¤ && echo done",
+    "vllm serve acme/m --api-key \\\n  ¤ \\\n  --port 8000",
+    "docker run -e HF_TOKEN=¤ -e \"VLLM_API_KEY=¤\" --env 'HUGGING_FACE_HUB_TOKEN=¤' image",
+    'export AWS_SECRET_ACCESS_KEY="¤"; AWS_ACCESS_KEY_ID=¤; S3_PASSWORD=¤',
+    "VLLM_API_KEY=${VLLM_API_KEY:-¤}",
+    "K=¤\nvllm serve acme/m --api-key $K",
+    "ENV HF_TOKEN ¤",
+    "Environment=HF_TOKEN=¤",
+    "args: Namespace(host=None, api_key='¤', hf_token='¤', max_num_batched_tokens=8192)",
+    "non-default args: {'api_key': ['¤', '¤'], 'port': 8001}",
+    '{"api_key": "¤", "token": "¤"}',
+    r'{"log": "args: {\"api_key\": \"¤\"}"}',
+    "non-default args: {'port': 8001, 'api_key': ['¤",
+    'os.environ["HF_TOKEN"] = "¤"',
+    'os.environ.setdefault("HF_TOKEN", "¤")',
+    'login(token="¤")',
+    'args: ["--model", "acme/m", "--api-key", "¤", "--port", "8000"]',
+    "args: [--api-key, ¤, --port, 8000]",
+    'args:\n  - --api-key\n  - ¤\n  - --port\n  - "8000"',
+    'args:\n  - "--api-key"\n  - "¤"\n  - "¤"\n  - acme/m',
+    '"Cmd": [\n  "--api-key",\n  "¤",\n  "--port"\n]',
+    "    Args:\n      --api-key\n      ¤\n      --port",
+    "api-key: ¤\nport: 8000",
+    "api-key:\n  - ¤\n  - ¤\nport: 8000",
+    "environment:\n  - HF_TOKEN=¤\n  - NCCL_DEBUG=INFO",
+    "    Environment:\n      HF_TOKEN:  ¤",
+    'env:\n  - name: HF_TOKEN\n    value: "¤"\n  - name: NCCL_DEBUG\n    value: INFO',
+    'env:\n  - value: "¤"\n    name: HF_TOKEN\n  - value: INFO\n    name: NCCL_DEBUG',
+    '{"name": "VLLM_API_KEY", "value": "¤"}',
+    'curl -H "Authorization: Bearer ¤" -H "x-api-key: ¤" http://localhost:8000',
+    "Authorization: Basic ¤",
+    "[(b'authorization', b'Bearer ¤')]",
+    "curl -u alice:¤ http://localhost:8000",
+    "Cookie: ¤",
+    "https_proxy=http://alice:¤@proxy:3128",
+    "redis://:¤@cache:6379/0",
+    "https://b.s3.amazonaws.com/m?X-Amz-Credential=¤&X-Amz-Date=20260517&X-Amz-Signature=¤ failed",
+    "https://a.blob.core.windows.net/m?sv=2024&sig=¤",
+    "DefaultEndpointsProtocol=https;AccountKey=¤;EndpointSuffix=core.windows.net",
+]
+
+
+@pytest.mark.parametrize("template", SECRETS)
+def test_a_named_secret_becomes_the_placeholder_and_nothing_else_changes(template):
+    assert redact(template.replace("¤", KEY)) == template.replace("¤", "REDACTED")
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "hf_" + "aB3" * 11,
+        "sk-proj-" + "aB3" * 12,
+        "AKIA" + "AB3C" * 4,
+        "ghp_" + "aB3" * 12,
+        "nvapi-" + "aB3" * 12,
+        "AIza" + "aB3" * 12,
+        "eyJ" + "aB3" * 6 + ".eyJ" + "aB3" * 9 + "." + "aB3" * 9,
+    ],
+)
+def test_a_token_is_known_by_its_shape(secret):
+    assert redact(f"rejected '{secret}' (401)") == "rejected 'REDACTED' (401)"
+
+
+def test_a_private_key_goes_on_one_line_or_on_many():
+    begin, end = (f"-----{word} PRIVATE KEY-----" for word in ("BEGIN", "END"))
+    assert redact(f"{begin}\nTUFERSBVUA+/\n  S0VZ==\n{end}\nready") == f"{begin}\nREDACTED\n  REDACTED\n{end}\nready"
+    assert "TUFERSBVUA" not in redact(json.dumps({"pem": f"{begin}\nTUFERSBVUA\n{end}"}))
+
+
+def test_a_key_that_was_named_once_goes_wherever_it_stands():
+    assert KEY not in redact(f"error: unrecognized arguments: {KEY}\nvllm serve acme/m --api-key {KEY}")
+
+
+def test_the_placeholder_is_one_word_to_a_shell_and_a_string_to_yaml():
+    assert shlex.split(redact("vllm serve m --api-key 'a b;c' --port 1")) == shlex.split(
+        "vllm serve m --api-key REDACTED --port 1"
+    )
+    assert yaml.safe_load(redact("api-key: two words\nport: 1")) == {"api-key": "REDACTED", "port": 1}
+
+
+PROMPT = "my lab results, it's \"bad\"', params: [x]"
+PROMPTS = [
+    f"{INFO}Received request cmpl-1: prompt: {PROMPT!r}, params: SamplingParams(n=1, max_tokens=16), prompt_token_ids: [4242, 7], lora_request: None.",
+    f"{INFO}Received request cmpl-1: params: SamplingParams(stop=['lab results'], bad_words=['lab results'], max_tokens=16)",
+    f"{INFO}Received request c: params: SamplingParams(structured_outputs=StructuredOutputsParams(json={{'title': 'lab results'}}), max_tokens=16)",
+    f"{INFO}Request cmpl-1 details: prompt: {PROMPT!r}, prompt_token_ids: [4242], max_tokens=16",
+    f"{INFO}Generated response cmpl-1 (streaming delta): output: {PROMPT!r}, output_token_ids: [4242], max_tokens=16",
+    f"{INFO}Generated response cmpl-1 details: output_token_ids: array('l', [4242, 7]), max_tokens=16",
+    f"{INFO}Dumping scheduler output for model execution: NewRequestData(prompt_token_ids=[4242,7],max_tokens=16)",
+    f"{INFO}CachedRequestData(new_token_ids=[[4242], [7]], all_token_ids={{a: [4242]}}, max_tokens=16)",
+    f"{INFO}Failed to advance FSM for request c for tokens [4242]. max_tokens=16",
+    f"RequestOutput(prompt={PROMPT!r}, outputs=[CompletionOutput(text={PROMPT!r}, token_ids=(4242,))], max_tokens=16)",
+    f"Prompt: {PROMPT!r}, Generated text: {PROMPT!r}, max_tokens=16",
+    f"{INFO}[{{'type': 'missing', 'input': {{'user_said': {PROMPT!r}}}}}], max_tokens=16",
+    "1 validation error for ChatCompletionRequest\n  Field required [type=missing, input_value={'a': 'lab results ... x'}, input_type=dict] max_tokens=16",
+    "curl -d '" + json.dumps({"messages": [{"role": "user", "content": PROMPT}]}) + "' max_tokens=16",
+    "curl -d " + json.dumps(json.dumps({"prompt": PROMPT})) + " max_tokens=16",
+    json.dumps({"messages": [{"role": "user", "content": PROMPT}], "max_tokens=16": 1}, indent=2),
+    f'{INFO}Request c JSON body: {{"user":"lab results\n{INFO.replace(":49", ":50")}max_tokens=16',
+    f"{INFO}response_body={{streaming_complete: content='lab results', chunks=3}}\n{DEBUG}max_tokens=16",
+    f"{DEBUG}Model output: my\n{DEBUG}lab results\n{INFO}max_tokens=16",
+    f"{DEBUG}Parsed value 'lab results' of parameter 'a' is not an integer\n{INFO}max_tokens=16",
+    "ValueError: cannot load data:image/png;base64,AAAA4242AAAAAAAAAAAA== max_tokens=16",
+    # Cut off, wrapped at no one width, and begun in the middle.
+    f"{INFO}Received request c: prompt: 'my lab results are\nKeyError: max_tokens=16",
+    f"{INFO}Received request c: prompt: 'my\nlab results are\nbad', prompt_token_ids: [1,\n4242, 7], max_tokens=16",
+    f"{INFO}    llm.chat(messages=[\n{INFO}KeyError: max_tokens=16",
+    "of my lab results', params: SamplingParams(max_tokens=16)",
+    "7, 4242, 7, 7], lora_request: None, max_tokens=16",
+]
+
+
+@pytest.mark.parametrize("text", PROMPTS)
+def test_a_prompt_goes_and_what_follows_it_stays(text):
+    for redacted in (redact(text), "\n".join(line.text for line in read_text(text, "paste").lines)):
+        assert "lab results" not in redacted
+        assert "4242" not in redacted
+        assert "max_tokens=16" in redacted
+    assert redact(text).count("\n") == text.count("\n")
+
+
+@pytest.mark.parametrize("text", [template.replace("¤", KEY) for template in SECRETS] + PROMPTS)
+def test_redacting_twice_changes_nothing_more(text):
+    assert redact(redact(text)) == redact(text)
+
+
+@pytest.mark.parametrize("form", forms.FORMS)
+def test_nothing_private_survives_any_form(form, read_bytes):
+    lines = [
+        *forms.LOG[:3],
+        f"{INFO}non-default args: {{'port': 8001, 'api_key': ['{KEY}']}}",
+        PROMPTS[0],
+        *forms.LOG[3:],
+    ]
+    text = "".join(line.text for line in read_bytes(forms.FORMS[form](lines)).lines)
+    assert "'api_key': ['REDACTED']" in text
+    assert not any(private in text for private in (KEY, "lab results", "4242"))
+
+
+def test_a_log_inside_a_prompt_is_no_evidence():
+    prompt = "why?\n" + "\n".join(forms.LOG[6:11])
+    lines = read_text(f"{INFO}Received request c: prompt: {prompt!r}, params: SamplingParams(n=1)", "paste").lines
+    assert [line.text for line in lines] == [
+        f"{INFO}Received request c: prompt: 'REDACTED', params: SamplingParams(n=1)"
+    ]
+
+
+def test_a_stream_is_followed_from_line_to_line():
+    assert list(map(Redactor(), ["- name: HF_TOKEN", f"  value: {KEY}"])) == ["- name: HF_TOKEN", "  value: REDACTED"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "vllm serve acme/m --max-num-batched-tokens 8192 --tokenizer acme/t --ssl-keyfile /etc/tls.key --allow-credentials --port 1",
+        "Namespace(api_key=None, hf_token=True, allow_credentials=False, tokenizer='acme/t', max_log_len=None)",
+        'docker run -e HF_TOKEN=$HF_TOKEN -e HF_TOKEN -e "HUGGING_FACE_HUB_TOKEN=${HF_TOKEN}" image --api-key "$(cat key)"',
+        "HF_TOKEN=<your token> VLLM_API_KEY= vllm serve acme/m",
+        "VLLM_MAX_TOKENS_PER_EXPERT_FP4_MOE=163840 BYTES_PER_TOKEN=131072 PWD=/srv HF_TOKEN_PATH=/run/token",
+        "env:\n  - name: HF_TOKEN\n    valueFrom:\n      secretKeyRef:\n        name: hf-secret\n        key: token",
+        "env:\n  - name: NCCL_DEBUG\n    value: INFO\n  - name: HF_TOKEN\n    valueFrom: {}",
+        "volumes:\n  - name: token\n    secret:\n      secretName: hf\nautomountServiceAccountToken: false",
+        "      HF_TOKEN:  <set to the key 'token' in secret 'hf'>  Optional: false",
+        "usage: vllm serve [--api-key API_KEY [API_KEY ...]] [--hf-token [HF_TOKEN]]",
+        "vllm serve: error: argument --api-key: expected at least one argument",
+        "    config = load(model, token=token, api_key=args.api_key, hf_token=os.getenv('HF_TOKEN'))",
+        "Invalid user token: pass one with `token=True`. KeyError: 'eos_token'. {'pad_token': '<pad>'}",
+        "limit_mm_per_prompt={'image': 0}, stop=[], stop_token_ids=[2], prompt_token_ids_len=812, prompt_token_ids: None",
+        "ValueError: The decoder prompt (length 9000) is longer than the maximum model length of 8192.",
+        "1 validation error for CacheConfig\n  Input should be 'auto' [type=literal_error, input_value='fp 9', input_type=str]",
+        "Value error, too long [type=value_error, input_value=ArgsKwargs((), {'model': ...}), input_type=ArgsKwargs]",
+        f'{INFO}response_body={{{{"error":{{"message":"max_tokens is too large"}}}}}}',
+        "https://huggingface.co/acme/sk-large-instruct-70b-v2/resolve/main/config.json tcp://10.0.0.2:29500",
+        "Avg prompt throughput: 12.5 tokens/s, GPU KV cache size: 78,976 tokens",
+        "Vulnerability Spec store bypass: Mitigation",
+        '  File "/opt/hf_api.py", line 7, in hf_raise_for_status_with_a_long_name',
+    ],
+)
+def test_what_only_looks_private_stays(text):
+    assert redact(text) == text
