@@ -12,12 +12,16 @@ from vdiag.facts.release import VERSION as __version__
 if TYPE_CHECKING:
     from vdiag.api.investigate import investigate
     from vdiag.api.lab import lab
+    from vdiag.api.probe import probe
+    from vdiag.api.record import record
     from vdiag.api.report import report
 
 # Each verb loads on first use, so that a command pays only for what it runs.
 _HOMES: dict[str, str] = {
     "investigate": "investigate",
     "lab": "lab",
+    "probe": "probe",
+    "record": "record",
     "report": "report",
 }
 
@@ -26,6 +30,8 @@ __all__ = [
     "__version__",
     "investigate",
     "lab",
+    "probe",
+    "record",
     "report",
 ]
 

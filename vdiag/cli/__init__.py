@@ -9,7 +9,7 @@ import typer
 from vdiag.facts.errors import InputError
 from vdiag.facts.release import VERSION
 
-VERBS: tuple[str, ...] = ("report", "lab")
+VERBS: tuple[str, ...] = ("report", "probe", "record", "lab")
 
 
 def _root(

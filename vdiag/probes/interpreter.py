@@ -4,9 +4,12 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from vdiag.facts.errors import InputError
+
+CONTAINER_TOOLS = ("docker", "docker-compose", "podman", "nerdctl", "apptainer", "singularity", "enroot", "kubectl")
 
 
 def named_python(given: str | os.PathLike[str]) -> str:
@@ -43,3 +46,14 @@ def _behind(entry_point: Path, search_path: str | None) -> str | None:
     named = next((word for word in words if Path(word).name.startswith("python")), None)
     # pip writes a /bin/sh header when the path is long or has spaces, and then Python lies beside the script.
     return shutil.which(named or str(entry_point.resolve().with_name("python")), path=search_path)
+
+
+def split_variables(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The VAR=VALUE words that lead a command, and the rest."""
+    leading = list(takewhile(lambda word: "=" in word and word.partition("=")[0].isidentifier(), words))
+    return {name: value for name, _, value in (word.partition("=") for word in leading)}, list(words[len(leading) :])
+
+
+def starts_container(words: Sequence[str]) -> bool:
+    """Then the packages of this host say nothing about the vLLM that will run."""
+    return any(Path(word).name in CONTAINER_TOOLS for word in words[:4])

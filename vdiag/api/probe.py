@@ -1,0 +1,50 @@
+"""`vdiag.probe`: this machine, as a snapshot that can be read on another."""
+
+import copy
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from vdiag.facts.machine import Machine
+from vdiag.parsers.json_fields import Fields
+from vdiag.parsers.machine.pasted_snapshot import recent_xids
+from vdiag.parsers.snapshot import snapshot_machine
+from vdiag.probes.interpreter import default_python, named_python
+from vdiag.probes.names import local_anonymizer
+from vdiag.probes.snapshot import take_snapshot, with_texts
+from vdiag.reports.output import write_whole
+from vdiag.views.machine_text import machine_text
+
+
+class Snapshot:
+    """A probed machine. It displays as a summary; `to_dict()` gives the data and `save(path)` writes it."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self._data = data
+
+    @property
+    def machine(self) -> Machine:
+        return snapshot_machine(Fields(self._data, "probe"))
+
+    def to_dict(self) -> dict[str, Any]:
+        return copy.deepcopy(self._data)
+
+    def to_json(self) -> str:
+        return json.dumps(self._data, indent=1)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        write_whole(Path(path), self.to_json() + "\n")
+        return Path(path)
+
+    def __repr__(self) -> str:
+        return machine_text(self.machine, recent_xids(Fields(self._data, "probe")))
+
+
+def probe(python: str | os.PathLike[str] | None = None, *, anonymize: bool = False) -> Snapshot:
+    """Read the GPUs, CUDA, the install and the host. It changes nothing, and a probe that fails is part of the result.
+
+    `python` is the interpreter that runs vLLM: by default the one behind `vllm` on the PATH, else this one.
+    """
+    data = take_snapshot(default_python() if python is None else named_python(python))
+    return Snapshot(with_texts(data, local_anonymizer()) if anonymize else data)

@@ -1,0 +1,142 @@
+"""`vdiag.record`: run a launch, and keep what a diagnosis will need."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vdiag.facts.errors import InputError
+from vdiag.facts.release import VERSION
+from vdiag.parsers.stored import FORMAT, RECORDING_KEY
+from vdiag.probes.interpreter import python_for, split_variables, starts_container
+from vdiag.probes.names import local_anonymizer
+from vdiag.probes.snapshot import take_snapshot, with_texts
+from vdiag.reading.redact import redact
+from vdiag.reports.output import write_whole
+
+if TYPE_CHECKING:
+    from vdiag.api.diagnose import Diagnosis
+
+MANIFEST, SNAPSHOT, LOG, SAMPLES = FILES = ("recording.json", "snapshot.json", "server.log", "memory.jsonl")
+EARLIER = ".earlier"  # hidden, so that a diagnosis of the folder reads one recording
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A finished recording: its `folder`, the command's `exit_code`, and `diagnose()` for the verdict."""
+
+    folder: Path
+    exit_code: int
+
+    def diagnose(self) -> "Diagnosis":
+        from vdiag.api.diagnose import diagnose
+
+        return diagnose(*(self.folder / name for name in FILES if (self.folder / name).exists()))
+
+    def __repr__(self) -> str:
+        return f"The command ended with code {self.exit_code}. Its recording is in {self.folder}."
+
+
+def record(command: str | Sequence[str], *, output: str | os.PathLike[str], anonymize: bool = False) -> Recorded:
+    """Run a command to its end, and save its log, a snapshot, memory over time and its ending in a folder.
+
+    The command is a list of words, or a text that is split as a shell would split it, but not expanded. It can begin
+    with VAR=VALUE words. An earlier recording in the folder is moved to `.earlier/N`.
+    """
+    if sys.platform == "win32":
+        raise InputError("record needs Linux, WSL or macOS")
+    from vdiag.probes.relay import COMMAND_VARIABLE
+    from vdiag.probes.supervise import Output, supervise
+
+    given = _words(command)
+    variables, words = split_variables(given)
+    env = {**os.environ, **variables}
+    if not words:
+        raise InputError("name the command to record: vdiag record -o DIR -- vllm serve ...")
+    if shutil.which(words[0], path=env.get("PATH")) is None:
+        raise InputError(f"{redact(words[0])[:200]}: no such program, or it is not executable")
+    text, folder = shlex.join(given), Path(output)
+    anonymizer = local_anonymizer(text) if anonymize else str
+
+    def save(name: str, data: object) -> None:
+        cleaned = with_texts(data, lambda value: anonymizer(redact(value)))
+        write_whole(folder / name, json.dumps(cleaned, indent=1) + "\n")
+
+    with _claimed(folder):
+        python = None if starts_container(words) else python_for(words, env.get("PATH")) or python_for()
+        _try("the machine was not probed", lambda: save(SNAPSHOT, take_snapshot(python, variables)))
+        channels: list[Output] = []
+        relay_env = {**env, COMMAND_VARIABLE: text}
+        _try("the log will not be saved", lambda: channels.append(Output(folder / LOG, relay_env, anonymize)))
+        started = datetime.now().astimezone().isoformat("T", "milliseconds")
+        manifest = {RECORDING_KEY: FORMAT, "vdiag": VERSION, "command": text, "started": started, "ending": None}
+        _try("the command was not saved", lambda: save(MANIFEST, manifest))
+        ending = supervise(words, env, next(iter(channels), None), folder / SAMPLES)
+        _try("the ending was not saved", lambda: save(MANIFEST, {**manifest, "ending": ending}))
+    return Recorded(folder, ending["code"])
+
+
+def _words(command: str | Sequence[str]) -> list[str]:
+    try:
+        return shlex.split(command.replace("\\\n", " ")) if isinstance(command, str) else [*map(os.fspath, command)]
+    except ValueError as error:
+        raise InputError(f"the command cannot be split into words: {str(error).lower()}") from None
+
+
+def _try(loss: str, step: Callable[[], None]) -> None:
+    """No fault of vdiag's may keep a server from starting."""
+    from vdiag.probes.supervise import warn
+
+    try:
+        step()
+    except Exception as error:
+        warn(f"{loss}: {error}")
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[None]:
+    import fcntl
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except FileExistsError:
+        raise InputError(f"cannot record into {folder}: it is a file") from None
+    except OSError as error:
+        raise InputError(f"cannot record into {folder}: {error.strerror}") from None
+    try:
+        if not os.access(folder, os.W_OK):
+            raise InputError(f"cannot record into {folder}: it is not writable")
+        with suppress(OSError):  # some network file systems have no locks
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"cannot record into {folder}: another recording is running there") from None
+        _set_aside(folder)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _set_aside(folder: Path) -> None:
+    """A service manager restarts the same command line, so a used folder must be neither refused nor overwritten."""
+    present = [folder / name for name in FILES if os.path.lexists(folder / name)]
+    if not present:
+        return
+    try:
+        if not any(path.name in (MANIFEST, SNAPSHOT) and b'"vdiag_' in path.read_bytes()[:4096] for path in present):
+            raise InputError(f"cannot record into {folder}: it holds a {present[0].name} that vdiag did not write")
+        place = next(place for number in count(1) if not (place := folder / EARLIER / str(number)).exists())
+        place.mkdir(parents=True)
+        for path in present:
+            path.rename(place / path.name)
+    except OSError as error:
+        raise InputError(f"cannot record into {folder}: {error.strerror}") from None
