@@ -96,5 +96,7 @@ def _last_record(line: bytes) -> int:
 
 
 def count_lines(data: bytes) -> int:
-    # Twice as fast as bytes.count, which does not use memchr.
+    if data.count(b"\n", 0, 256) > 12:
+        return data.count(b"\n")
+    # On lines of a usual length this is twice as fast as bytes.count, which does not use memchr.
     return len(data) - len(data.replace(b"\n", b""))
