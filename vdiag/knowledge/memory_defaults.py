@@ -1,12 +1,86 @@
-"""What vLLM assumes about memory when it is not told, by release. Read in the wheels of the releases named."""
+"""What vLLM assumes about memory when it is not told, and the first release of each change, read in its wheels.
 
+A nightly is named after the patch release that follows the last tag, so 0.19.2 stands for the nightlies before 0.20.0.
+"""
+
+from typing import NamedTuple
+
+from vdiag.facts.units import GIB
+from vdiag.knowledge.gpus import GpuModel
 from vdiag.knowledge.versions import Release
 
-GRAPH_ESTIMATE_SUBTRACTED: Release = (0, 19, 2)  # the nightlies before 0.20.0, although the log's hint says 0.21.0
-EXTENSIBLE_CACHE: Release = (0, 35, 0)
+OLDEST_PLANNED: Release = (0, 5)
+V1_ENGINE: Release = (0, 8)
+WINDOWED_CACHE: Release = (0, 9, 1)  # before it, sliding layers beside full ones keep every token
+V1_EVERYWHERE: Release = (0, 10, 2)  # before it, old cards, recurrent layers and most FP8 caches fall back to V0
+FULL_GRAPHS: Release = (0, 11)
+NO_FLASHINFER_SAMPLER: Release = (0, 11, 1)  # before it, an installed FlashInfer replaces the sorting sampler
+COMPILE_COPIES_EMBEDDING: Release = (0, 12)
+FEWER_PADDING_LAYERS: Release = (0, 12)
+NVLINK_BUFFERS: Release = (0, 13)
+CHUNKED_CACHE: Release = (0, 14)
+ASYNC_SCHEDULING: Release = (0, 14)
+ALIGNED_STATES: Release = (0, 15)
+TRITON_SAMPLER: Release = (0, 17)
+UNCHUNKED_EXPERTS: Release = (0, 18)
+FEWEST_PADDING_LAYERS: Release = (0, 18)
+LARGER_CONTEXT: Release = (0, 18)  # more kernels are loaded in the profile run
+GRAPH_ESTIMATE_SUBTRACTED: Release = (0, 19, 2)  # although the log's hint says 0.21.0
+A_STATE_FOR_EACH_SEQUENCE: Release = (0, 19, 2)  # a hybrid with fewer blocks than --max-num-seqs is refused
+TOKENS_FROM_CONCURRENCY: Release = (0, 20, 1)  # the meaning of "GPU KV cache size"
+BATCH_HOLDS_A_VIDEO: Release = (0, 22)
+KV_CONNECTORS_KEEP_WINDOWS: Release = (0, 23)
+WINDOWS_HOLD_BATCHES_IN_FLIGHT: Release = (0, 26)
+WIDE_LATENT_BLOCKS: Release = (0, 27)
+HYBRID_PREFIX_CACHING: Release = (0, 28)
+V2_RUNNER_SKIPS_FLOAT32_LOGITS: Release = (0, 28)
+V2_RUNNER_EVERYWHERE: Release = (0, 29)  # and from then on it estimates its graphs
+NULL_BLOCK_RESERVED: Release = (0, 29)
+PREFILL_CHECKPOINTS: Release = (0, 33)  # prefix caching keeps a third state; earlier for some kinds
+EXTENSIBLE_CACHE: Release = (0, 34)  # sized after warm-up; also the release of the larger default block
+
+# The architectures that ran on the second model runner before all did. From 0.25, so did all that are dense.
+_V2_RUNNER_SINCE: dict[str, Release] = {
+    "Qwen3ForCausalLM": (0, 22),
+    "LlamaForCausalLM": (0, 23),
+    "MistralForCausalLM": (0, 23),
+    "DeepseekV2ForCausalLM": (0, 24),
+    "GraniteMoeForCausalLM": (0, 24),
+    "Qwen2MoeForCausalLM": (0, 24),
+    "KimiK3ForConditionalGeneration": (0, 27),
+}
+
+
+class BatchLimits(NamedTuple):
+    tokens: int
+    sequences: int
 
 
 def default_utilization(release: Release) -> float:
     if release >= EXTENSIBLE_CACHE:
         return 1.0
+    return budgeted_utilization(release)
+
+
+def budgeted_utilization(release: Release) -> float:
+    """The default where the cache is sized from the profile run."""
     return 0.92 if release >= (0, 19, 2) else 0.90
+
+
+def default_batch_limits(release: Release, gpu: GpuModel, offline: bool) -> BatchLimits:
+    """Of the V1 engine. `offline` is the LLM class, not the server."""
+    if release < (0, 8, 5):
+        large = "H100" in gpu.name or "H200" in gpu.name
+        return BatchLimits((16384 if offline else 8192) if large else (8192 if offline else 2048), 1024)
+    if release >= (0, 28) and gpu.cuda_total >= 160 * GIB:
+        return BatchLimits(16384, 1024)
+    # NVML gives no total for unified memory, and vLLM then takes the card for a small one.
+    if gpu.cuda_total >= 70 * GIB and not gpu.unified and not ("A100" in gpu.name and release >= (0, 9)):
+        return BatchLimits(16384 if offline else 8192, 1024)
+    return BatchLimits(8192 if offline else 2048, 256)
+
+
+def uses_v2_runner(release: Release, architecture: str, dense: bool, quantized: bool) -> bool:
+    if release >= V2_RUNNER_EVERYWHERE or (release >= (0, 25) and dense):
+        return True
+    return release >= _V2_RUNNER_SINCE.get(architecture, V2_RUNNER_EVERYWHERE) and (release >= (0, 24) or not quantized)

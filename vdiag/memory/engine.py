@@ -1,0 +1,342 @@
+"""The settings that vLLM ends up with: the user's flags, and its defaults for that release, model and card."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from vdiag.facts.errors import InputError
+from vdiag.knowledge import memory_defaults as since
+from vdiag.knowledge.gpus import Capability, GpuModel
+from vdiag.knowledge.versions import Release
+from vdiag.memory.config_keys import Keys
+from vdiag.memory.geometry import Geometry
+from vdiag.memory.model import Model
+
+StateMode = Literal["none", "align", "all"]  # for how many of a request's blocks a recurrent state is kept
+AUTO_LENGTH = -1
+MOST_RANKS = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """One launch, to be planned."""
+
+    model: Model
+    gpu: GpuModel
+    release: Release
+    args: Mapping[str, Any] = field(default_factory=dict)  # as in `Launch.args`
+    env: Mapping[str, str] = field(default_factory=dict)
+    offline: bool = False  # the LLM class, not the server
+    draft: Model | None = None  # the separate model that --speculative-config names
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    release: Release
+    capability: Capability
+    v0: bool
+    v2_runner: bool
+    tp: int
+    pp: int
+    dp: int
+    expert_parallel: bool
+    context_parallel: int
+    utilization: float
+    extensible: bool  # the cache takes what is free after warm-up
+    length: int
+    sequences: int
+    batched_tokens: int
+    in_flight_tokens: int
+    dtype_bytes: int
+    kv_dtype: str  # "auto" is the model's dtype
+    block_size: int
+    hybrid_cache: bool  # windowed layers give back what has left their window
+    state_mode: StateMode
+    states_per_request: int  # unless one is kept for every block
+    conv_bytes: int
+    state_bytes: int
+    draft_method: str  # empty without a drafting model
+    draft_tokens: int
+    compiled: bool
+    graphs: int  # how many CUDA graphs are captured
+    graphs_counted: bool  # their memory comes out of the KV cache
+
+    @property
+    def gpus(self) -> int:
+        return self.tp * self.pp * self.dp
+
+
+def resolve(setup: Setup) -> Engine:
+    args, release, geometry = Keys(setup.args), setup.release, setup.model.geometry
+    tp, pp, dp = (_ranks(args, f"{kind}_parallel_size") for kind in ("tensor", "pipeline", "data"))
+    context_parallel = _ranks(args, "decode_context_parallel_size")
+    _check_split(setup.model, tp, pp, context_parallel)
+
+    kv_dtype = _kv_dtype(setup, args)
+    v0 = _is_v0(setup, kv_dtype)
+    length = _length(geometry, args)
+    limits = _batch_limits(setup, args, length, v0)
+    v2_runner = _switch(setup, "VLLM_USE_V2_MODEL_RUNNER", _default_v2_runner(setup))
+    sized_later = args.get("enable_extensible_kv_cache") is not False and "kv_cache_memory_bytes" not in args
+    extensible = release >= since.EXTENSIBLE_CACHE and sized_later
+    estimated = _switch(setup, "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS", release >= since.GRAPH_ESTIMATE_SUBTRACTED)
+    speculation = args.section("speculative_config")
+    draft_tokens = _count(speculation, "num_speculative_tokens", 1) if speculation.values else 0
+    dtype_bytes = 4 if args.text("dtype") in ("float", "float32") else 2
+    conv_bytes = 4 if args.text("mamba_cache_dtype") == "float32" else dtype_bytes
+    state_mode = _state_mode(setup, args)
+    eager = bool(args.get("enforce_eager")) or args.get("optimization_level") == 0
+    return Engine(
+        release=release,
+        capability=setup.gpu.capability,
+        v0=v0,
+        v2_runner=v2_runner,
+        tp=tp,
+        pp=pp,
+        dp=dp,
+        expert_parallel=bool(args.get("enable_expert_parallel")),
+        context_parallel=context_parallel * _ranks(args, "prefill_context_parallel_size"),
+        utilization=_utilization(args, 1.0 if extensible else since.budgeted_utilization(release)),
+        extensible=extensible,
+        length=length,
+        sequences=limits.sequences,
+        batched_tokens=limits.tokens,
+        in_flight_tokens=limits.tokens * _batches_in_flight(args, release, pp, v2_runner),
+        dtype_bytes=dtype_bytes,
+        kv_dtype=kv_dtype,
+        block_size=_count(args, "block_size", 0) or _default_block_size(setup, args),
+        hybrid_cache=not v0 and _has_hybrid_cache(setup, args),
+        state_mode=state_mode,
+        states_per_request=_states_per_request(setup) if state_mode == "align" else 1,
+        conv_bytes=conv_bytes,
+        state_bytes=_state_bytes(geometry, args, conv_bytes),
+        draft_method=_draft_method(speculation),
+        draft_tokens=draft_tokens,
+        compiled=not (eager or v0),
+        graphs=0 if eager else _graph_count(setup, args, limits, draft_tokens),
+        graphs_counted=extensible or (estimated and (release >= since.V2_RUNNER_EVERYWHERE or not v2_runner)),
+    )
+
+
+def modality_count(setup: Setup, modality: str) -> int | None:
+    """The limit that the launch sets on a kind of input, or None."""
+    if setup.args.get("language_model_only"):
+        return 0
+    limit = Keys(setup.args).section("limit_mm_per_prompt").get(modality)
+    limit = limit.get("count") if isinstance(limit, Mapping) else limit
+    return limit if isinstance(limit, int) else None
+
+
+def why_not_split(geometry: Geometry, tp: int) -> str | None:
+    """What keeps vLLM from spreading the model over so many ranks."""
+    for attention in (geometry.attention_of(mixer) for mixer in sorted(set(geometry.mixers) - set("S-"))):
+        if attention.heads % tp:
+            return f"its {attention.heads} attention heads are not divisible by {tp}"
+        if attention.kv_heads % tp and tp % attention.kv_heads:
+            return f"its {attention.kv_heads} KV heads neither divide {tp} nor are divisible by it"
+    state = geometry.state
+    if state and (state.heads % tp or (state.groups > 1 and state.groups % tp)):
+        return f"the {state.heads} heads in {state.groups} groups of its recurrent layers are not divisible by {tp}"
+    return None
+
+
+def tp_sizes(geometry: Geometry, most: int = 64) -> tuple[int, ...]:
+    return tuple(
+        tp for tp in range(1, most + 1) if why_not_split(geometry, tp) is None and _splits_widths(geometry, tp)
+    )
+
+
+def _splits_widths(geometry: Geometry, tp: int) -> bool:
+    padded_vocab = -(-geometry.vocab // 64) * 64
+    return padded_vocab % tp == 0 and (geometry.ffn % tp == 0 or len(set(geometry.mixers)) > 1)
+
+
+def _check_split(model: Model, tp: int, pp: int, context_parallel: int) -> None:
+    if model.source == "log":
+        return
+    geometry = model.geometry
+    reason = why_not_split(geometry, tp)
+    if reason is None and not _splits_widths(geometry, tp):
+        reason = f"its vocabulary or feed-forward width is not divisible by {tp}"
+    if reason:
+        sizes = ", ".join(map(str, tp_sizes(geometry, 16)))
+        raise InputError(f"--tensor-parallel-size {tp} cannot split {model.name}: {reason}; use one of {sizes}")
+    if pp > geometry.layers:
+        raise InputError(f"--pipeline-parallel-size {pp} is more than the {geometry.layers} layers of {model.name}")
+    copies = tp if geometry.latent else max(1, tp // geometry.attention.kv_heads)
+    if copies % context_parallel:
+        raise InputError(
+            f"--decode-context-parallel-size {context_parallel} must divide {copies}, "
+            f"the number of ranks that hold the same KV cache at --tensor-parallel-size {tp}"
+        )
+
+
+def _count(args: Keys, name: str, default: int) -> int:
+    value = args.get(name)
+    if value is None:
+        return default
+    if isinstance(value, bool) or not isinstance(value, int) or not 0 < value < 2**40:
+        raise InputError(f"--{name.replace('_', '-')} must be a positive whole number, not {value!r:.40}")
+    return value
+
+
+def _ranks(args: Keys, name: str) -> int:
+    count = _count(args, name, 1)
+    if count > MOST_RANKS:
+        raise InputError(f"--{name.replace('_', '-')} {count} is more than vdiag plans for ({MOST_RANKS})")
+    return count
+
+
+def _switch(setup: Setup, variable: str, default: bool) -> bool:
+    return {"0": False, "1": True}.get(setup.env.get(variable, ""), default)
+
+
+def _utilization(args: Keys, default: float) -> float:
+    value = args.get("gpu_memory_utilization", "device_memory_utilization")
+    if value is None:
+        return default
+    if not isinstance(value, int | float) or not 0 < value <= 1:
+        raise InputError(f"--gpu-memory-utilization must be above 0 and at most 1, not {value!r:.40}")
+    return float(value)
+
+
+def _length(geometry: Geometry, args: Keys) -> int:
+    default = geometry.default_length or geometry.context
+    if args.get("disable_sliding_window") and "W" in geometry.mixers:
+        default = min(default, geometry.window)
+    return default if args.get("max_model_len") == AUTO_LENGTH else _count(args, "max_model_len", default)
+
+
+def _kv_dtype(setup: Setup, args: Keys) -> str:
+    given = args.text("kv_cache_dtype") or "auto"
+    from_release = setup.model.quantization.fp8_cache_since
+    return "fp8_e4m3" if given == "auto" and from_release and setup.release >= from_release else given
+
+
+def _is_v0(setup: Setup, kv_dtype: str) -> bool:
+    if setup.release >= (0, 11):
+        return False
+    capability = setup.gpu.capability
+    unsupported = capability < (8, 0) or setup.model.geometry.state or (kv_dtype != "auto" and capability[0] != 9)
+    by_default = setup.release >= since.V1_EVERYWHERE or (setup.release >= since.V1_ENGINE and not unsupported)
+    return not _switch(setup, "VLLM_USE_V1", by_default)
+
+
+def _default_v2_runner(setup: Setup) -> bool:
+    geometry = setup.model.geometry
+    dense = not (geometry.experts or geometry.state)
+    return since.uses_v2_runner(setup.release, geometry.architecture, dense, bool(setup.model.quantization.names))
+
+
+def _batch_limits(setup: Setup, args: Keys, length: int, v0: bool) -> since.BatchLimits:
+    geometry = setup.model.geometry
+    chunked = args.get("enable_chunked_prefill")
+    if v0:
+        if chunked is None:
+            chunked = length > 32768 and not (geometry.window or geometry.tower or geometry.latent)
+        default = since.BatchLimits(512 if chunked and setup.release < (0, 6, 5) else 2048, 256)
+    else:
+        default = since.default_batch_limits(setup.release, setup.gpu, setup.offline)
+        chunked = chunked is not False or setup.release < (0, 12)  # until then V1 ignored the flag
+    scale = 2 if args.text("performance_mode") == "throughput" else 1
+    sequences = _count(args, "max_num_seqs", scale * default.sequences)
+    tokens = scale * default.tokens if chunked else max(length, default.tokens)
+    tower = geometry.tower
+    if (
+        tower
+        and tower.whole_items
+        and setup.release >= since.BATCH_HOLDS_A_VIDEO
+        and modality_count(setup, "video") != 0
+    ):
+        tokens = max(tokens, tower.video_tokens)
+    tokens = _count(args, "max_num_batched_tokens", min(tokens, sequences * length))
+    return since.BatchLimits(tokens, min(sequences, tokens))
+
+
+def _batches_in_flight(args: Keys, release: Release, pp: int, v2_runner: bool) -> int:
+    if release < since.WINDOWS_HOLD_BATCHES_IN_FLIGHT:
+        return 1
+    return pp + (args.get("async_scheduling") is not False and (v2_runner or pp == 1))
+
+
+def _default_block_size(setup: Setup, args: Keys) -> int:
+    """The attention backend's preference. It changes the count by less than one block, except in hybrids."""
+    geometry, release = setup.model.geometry, setup.release
+    if geometry.index:
+        return geometry.index.block
+    usual = 64 if release >= since.EXTENSIBLE_CACHE else 16
+    if not geometry.latent:
+        return usual
+    backend = args.text("attention_backend") or args.section("attention_config").text("backend")
+    by_backend = {"FLASHMLA": 64, "CUTLASS_MLA": 128, "FLASHINFER_MLA": max(usual, 32)}
+    if setup.gpu.capability[0] == 10:
+        backend = backend or ("FLASHINFER_MLA" if release >= (0, 15) else "CUTLASS_MLA")
+    elif setup.gpu.capability[0] == 9 and since.V1_ENGINE <= release < (0, 12):
+        backend = backend or "FLASHMLA"
+    return by_backend.get(backend.upper(), usual)
+
+
+def _has_hybrid_cache(setup: Setup, args: Keys) -> bool:
+    disabled = args.get("disable_hybrid_kv_cache_manager")
+    if disabled is None and setup.model.geometry.state is None:
+        disabled = "kv_transfer_config" in args and setup.release < since.KV_CONNECTORS_KEEP_WINDOWS
+    if "C" in setup.model.geometry.mixers:
+        allowed = _switch(
+            setup, "VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE", setup.release >= since.CHUNKED_CACHE
+        )
+        disabled = disabled or not allowed or bool(_draft_method(args.section("speculative_config")))
+    return setup.release >= since.WINDOWED_CACHE and not disabled and not args.get("disable_sliding_window")
+
+
+def _state_mode(setup: Setup, args: Keys) -> StateMode:
+    state, release = setup.model.geometry.state, setup.release
+    caching = args.get("enable_prefix_caching")
+    if caching is None:
+        caching = release >= since.HYBRID_PREFIX_CACHING and bool(setup.model.geometry.mixers.strip("S-"))
+    if state is None or not caching or release <= (0, 11, 0):
+        return "none"
+    asked = args.text("mamba_cache_mode")
+    if state.chunk and (asked == "all" or (asked != "align" and release < since.HYBRID_PREFIX_CACHING)):
+        return "all"
+    return "align" if release >= since.ALIGNED_STATES else "none"
+
+
+def _states_per_request(setup: Setup) -> int:
+    """With prefix caching: the running state, the last cached one, and in later releases one saved during prefill."""
+    geometry = setup.model.geometry
+    state = geometry.state
+    if state is None or not state.groups:
+        return 2
+    first = (0, 29) if geometry.latent else (0, 32) if state.chunk else since.PREFILL_CHECKPOINTS
+    return 3 if setup.release >= first else 2
+
+
+def _state_bytes(geometry: Geometry, args: Keys, conv_bytes: int) -> int:
+    asked = args.text("mamba_ssm_cache_dtype")
+    if asked in ("", "auto"):
+        return 4 if geometry.state and geometry.state.float32 else conv_bytes
+    return 4 if asked == "float32" else 2
+
+
+def _draft_method(speculation: Keys) -> str:
+    method, model = speculation.text("method"), speculation.text("model")
+    if not speculation.values or method.startswith(("ngram", "suffix")) or model.startswith(("ngram", "[ngram]")):
+        return ""
+    if "mtp" in method or not model:
+        return "mtp"
+    return "eagle" if "eagle" in (method or model).lower() else method or "draft_model"
+
+
+def _graph_count(setup: Setup, args: Keys, limits: since.BatchLimits, draft_tokens: int) -> int:
+    compilation = args.section("compilation_config")
+    mode = str(compilation.get("cudagraph_mode") or "FULL_AND_PIECEWISE").upper()
+    decode_tokens = limits.sequences * (1 + draft_tokens)
+    usual_limit = 1024 if setup.release >= (0, 28) and setup.gpu.capability[0] == 10 else 512
+    largest = compilation.count("max_cudagraph_capture_size") or min(2 * decode_tokens, usual_limit)
+    largest = min(_count(args, "max_cudagraph_capture_size", largest), limits.tokens, 2**16)
+    listed = args.items("cudagraph_capture_sizes") or compilation.items("cudagraph_capture_sizes")
+    sizes = [size for size in listed if isinstance(size, int)]
+    sizes = sizes or [size for size in (1, 2, 4, *range(8, 256, 8), *range(256, largest + 1, 16)) if size <= largest]
+    decode = sum(size <= decode_tokens for size in sizes) if setup.release >= since.FULL_GRAPHS else 0
+    by_mode = {"NONE": 0, "FULL_DECODE_ONLY": decode, "FULL_AND_PIECEWISE": len(sizes) + decode}
+    return by_mode.get(mode, len(sizes))

@@ -1,0 +1,225 @@
+"""A real start as a setup for the planner, with what its log measured."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from vdiag.facts.errors import InputError
+from vdiag.facts.launch import Launch
+from vdiag.facts.ledger import Amount, Ledger
+from vdiag.facts.lines import value_of
+from vdiag.facts.machine import Machine
+from vdiag.facts.run import Run
+from vdiag.facts.units import GIB
+from vdiag.knowledge import gpus
+from vdiag.knowledge import memory_defaults as since
+from vdiag.knowledge.gpus import GpuModel
+from vdiag.knowledge.versions import release
+from vdiag.memory import builtin
+from vdiag.memory.cache import Layout, layout_of
+from vdiag.memory.config_keys import Keys
+from vdiag.memory.engine import AUTO_LENGTH, Setup, resolve
+from vdiag.memory.geometry import Attention, Geometry
+from vdiag.memory.model import Model
+from vdiag.memory.usage import Measured, estimated
+
+UNKNOWN_GPU = GpuModel("an unknown GPU", (8, 6), 0, None, unified=False, confirmed=False)
+_NO_LIMIT = 2**24
+_TYPICAL_LAYERS = 40
+# Values in effect that a what-if keeps. A hybrid's block size is not one: it follows from the cache's dtype.
+_SETTINGS = (
+    "model",
+    "tensor_parallel_size",
+    "pipeline_parallel_size",
+    "data_parallel_size",
+    "decode_context_parallel_size",
+    "gpu_memory_utilization",
+    "max_model_len",
+    "max_num_batched_tokens",
+    "dtype",
+    "kv_cache_dtype",
+    "enforce_eager",
+    "enable_prefix_caching",
+)
+
+
+def arguments(run: Run | None, launch: Launch | None) -> dict[str, Any]:
+    """Values in effect beat logged arguments, which beat a pasted command."""
+    args = dict(launch.args) if launch else {}
+    if run is not None:
+        args |= {name: seen.value for name, seen in run.args.items()}
+        auto_length = args.get("max_model_len") == AUTO_LENGTH
+        args |= {name: run.settings[name].value for name in _SETTINGS if name in run.settings}
+        if auto_length:
+            args["max_model_len"] = AUTO_LENGTH
+        if args.get("dtype") == "bfloat16":  # the model's own, which says nothing about the user's choice
+            args["dtype"] = (launch.args.get("dtype") if launch else None) or "auto"
+    return {name: value for name, value in args.items() if value is not None}
+
+
+def card(run: Run | None, machine: Machine, ledger: Ledger) -> GpuModel:
+    """The machine's card, the one that the log names, or one of the total that the log shows."""
+    named = value_of(run.settings.get("gpu_name")) if run else None
+    present = [_machine_card(gpu.name, gpu.memory_total, gpu.capability) for gpu in machine.gpus if not gpu.mig_enabled]
+    found = [gpu for gpu in (*present, gpus.identify(str(named)) if named else None) if gpu is not None]
+    if ledger.total is None:
+        alike = found and all(abs(gpu.cuda_total - found[0].cuda_total) < GIB for gpu in found)
+        return found[0] if alike else UNKNOWN_GPU
+    total = ledger.total.size
+    near = [gpu for gpu in found if abs(gpu.cuda_total - total) < 0.04 * total]
+    if near:
+        return near[0]._replace(cuda_total=total, confirmed=ledger.total.bounds is None or near[0].confirmed)
+    # The name stays open, but the nearest card gives the defaults that follow from its size and kind.
+    likeliest = min(gpus.known_gpus(), key=lambda gpu: abs(gpu.cuda_total - total) + (0 if gpu.confirmed else GIB))
+    return likeliest._replace(name="the log's GPU", cuda_total=total, confirmed=ledger.total.bounds is None)
+
+
+def _machine_card(name: str, smi_total: int | None, capability: tuple[int, int] | None) -> GpuModel | None:
+    known = gpus.identify(name, smi_total)
+    if smi_total is None or (known is not None and known.smi_total == smi_total):
+        return known
+    capability = capability or gpus.capability_of(name) or UNKNOWN_GPU.capability
+    return GpuModel(name, capability, gpus.cuda_total_from_smi(smi_total), smi_total, unified=False, confirmed=False)
+
+
+def as_it_ran(setup: Setup, run: Run, ledger: Ledger) -> Setup:
+    """What the log shows of the engine beats what its version suggests: nightlies and forks differ."""
+    env, args = dict(setup.env), dict(setup.args)
+    if engine := value_of(run.settings.get("engine")):
+        env["VLLM_USE_V1"] = "1" if engine == "V1" else "0"
+    if ledger.get("cuda_graphs") is not None:
+        env["VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS"] = "1"
+        if setup.release < since.V2_RUNNER_EVERYWHERE:
+            env["VLLM_USE_V2_MODEL_RUNNER"] = "0"
+    elif ledger.get("kv_cache") is not None:
+        env["VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS"] = "0"
+    if release(value_of(run.version)) is None and not any(
+        "Memory after warmup" in each.message for each in run.records
+    ):
+        args.setdefault("enable_extensible_kv_cache", False)
+    return replace(setup, env=env, args=args)
+
+
+def model_of(setup: Setup, run: Run | None) -> Model:
+    """The table's model of that name or class, if the log's figures bear it out; else a stand-in."""
+    name = str(setup.args.get("model") or "the model")
+    logged_method = value_of(run.settings.get("quantization")) if run else None
+    method = "" if "quantization" in setup.args else str(logged_method or "")
+    named = builtin.by_name(name, method)
+    if run is None:
+        return named or stand_in(name, setup.args, None)
+    architecture = value_of(run.settings.get("architecture"))
+    if named is not None and _agreement(replace(setup, model=named), run) is not False:
+        return named
+    of_class = builtin.by_architecture(str(architecture), name, method) if architecture else []
+    agreeing = [model for model in of_class if _agreement(replace(setup, model=model), run)]
+    # Sizes of one family can share a cache layout, so a match needs them all to have the same layers.
+    if len({(model.geometry.mixers, model.geometry.hidden, model.geometry.attention) for model in agreeing}) == 1:
+        return min(agreeing, key=lambda model: _weights_gap(replace(setup, model=model), run) or 0)
+    return stand_in(name, setup.args, run)
+
+
+def _agreement(setup: Setup, run: Run) -> bool | None:
+    """None when the log has no figure to compare."""
+    try:
+        gaps = [(cache_gap(setup, run), 0.04), (_weights_gap(setup, run), 0.1 + 3 * setup.model.doubt)]
+    except InputError:
+        return None  # the launch itself is at fault, as with a TP size that does not divide the heads
+    checks = [gap <= limit for gap, limit in gaps if gap is not None]
+    return all(checks) if checks else None
+
+
+def _weights_gap(setup: Setup, run: Run) -> float | None:
+    logged = value_of(run.memory.weights)
+    return abs(estimated(setup, resolve(setup))[0].weights.size / logged - 1) if logged else None
+
+
+def cache_gap(setup: Setup, run: Run) -> float | None:
+    """How far the cost of one full request is from what the log shows, beyond the rounding of its figures."""
+    logged, layout = request_bytes(run), layout_of(setup, resolve(setup))
+    length = _length(run, setup.args)
+    if logged is None or layout is None or length is None:
+        return None
+    concurrency = value_of(run.memory.max_concurrency) or 1
+    rounding = 0.005 / concurrency + 0.005 * GIB / (logged * concurrency) + (0.1 if layout.engine.pp > 1 else 0)
+    return max(abs(layout.bytes_for(length) / logged - 1) - rounding, 0)
+
+
+def request_bytes(run: Run) -> float | None:
+    """What one request of full length takes of the cache, by the log alone."""
+    memory = run.memory
+    if needed := value_of(memory.kv_needed):
+        return needed
+    pool, concurrency = value_of(memory.kv_cache), value_of(memory.max_concurrency)
+    tokens, length = value_of(memory.kv_tokens), value_of(run.settings.get("max_model_len"))
+    if tokens is None and memory.kv_blocks is not None:
+        tokens = memory.kv_blocks.value * (value_of(run.args.get("block_size")) or 16)
+    by_tokens = tokens / length if tokens and isinstance(length, int) and length > 0 else None
+    # The tokens have more digits, but before 0.20.1 they mean something else for models with mixed layers.
+    if by_tokens and (concurrency is None or abs(by_tokens - concurrency) <= 0.0051):
+        concurrency = by_tokens
+    forced = value_of(run.args.get("num_gpu_blocks_override"))
+    return pool / concurrency if pool and pool > 0 and concurrency and not forced else None
+
+
+def _length(run: Run, args: Mapping[str, Any]) -> int | None:
+    length = value_of(run.settings.get("max_model_len")) or args.get("max_model_len")
+    return length if isinstance(length, int) and length > 0 else None
+
+
+def stand_in(name: str, args: Mapping[str, Any], run: Run | None) -> Model:
+    """One attention layer that costs per token what the log shows, and nothing else."""
+    length = _length(run, args) if run else None
+    per_request = request_bytes(run) if run else None
+    dim = 0
+    if per_request and length:
+        keys = Keys(args)
+        value_bytes = 1 if "8" in keys.text("kv_cache_dtype") else 4 if keys.text("dtype") == "float32" else 2
+        ranks = keys.ratio("decode_context_parallel_size", default=1)
+        dim = max(1, round(per_request / length * ranks / (2 * value_bytes)))
+    geometry = Geometry(
+        architecture=str(value_of(run.settings.get("architecture")) or "") if run else "",
+        hidden=0,
+        vocab=0,
+        context=_NO_LIMIT,
+        default_length=(value_of(run.memory.auto_fit_from) if run else None) or length or 4096,
+        mixers=("F" if dim else "-").ljust(_TYPICAL_LAYERS, "-"),
+        ffns="-" * _TYPICAL_LAYERS,
+        attention=Attention(1, 1, dim),
+    )
+    return Model(name, "log", geometry)
+
+
+def measured(setup: Setup, run: Run, ledger: Ledger) -> Measured | None:
+    """None when the log measured nothing. The setup's card gets a total if it had none and the log implies one."""
+    try:
+        engine = resolve(setup)
+        layout, usage = layout_of(setup, engine), estimated(setup, engine)[0]
+    except InputError:
+        return None
+    terms = {term: amount for term, amount in ledger.terms if term != "outside_budget"}
+    on_disk = run.memory.checkpoint_size
+    if "weights" not in terms and on_disk is not None and (setup.model.source == "log" or setup.model.doubt):
+        share = on_disk.value // (engine.tp * engine.pp)
+        bounds = (round(0.9 * share), round(1.1 * share))
+        terms["weights"] = Amount(share, "estimated", bounds, on_disk.line, "the checkpoint, split evenly")
+    if not terms:
+        return None
+    cache = terms.get("kv_cache")
+    if cache is not None and not setup.gpu.cuda_total:
+        weights, graphs = terms.get("weights") or usage.weights, terms.get("cuda_graphs") or usage.graphs
+        budget = weights.size + usage.peak.size + usage.non_torch.size + graphs.size + cache.size
+        setup = replace(setup, gpu=setup.gpu._replace(cuda_total=max(round(budget / engine.utilization), 0)))
+    blocks = _blocks(run, setup, layout, cache.size) if layout and cache else None
+    return Measured(setup, replace(ledger, terms=tuple(terms.items())), blocks)
+
+
+def _blocks(run: Run, setup: Setup, layout: Layout, pool: int) -> int | None:
+    """The blocks that the log's tokens or concurrency stand for, if those are near what its pool would hold."""
+    per_request, length = request_bytes(run), _length(run, setup.args)
+    if not (per_request and length) or run.memory.kv_needed is not None:
+        return None
+    blocks = round(pool / per_request * layout.blocks_for(length))
+    if (tokens := value_of(run.memory.kv_tokens)) and layout.engine.release < since.TOKENS_FROM_CONCURRENCY:
+        blocks = tokens * len(layout.groups) // (layout.block_size * layout.engine.context_parallel)
+    return blocks if abs(blocks * layout.block_bytes[0] - pool) < 0.04 * pool else None

@@ -1,0 +1,192 @@
+"""The planner's numbers for one launch, from whatever is known of it. No I/O beyond the bundled tables.
+
+The methods here give None, or nothing, for what is not known, and never raise.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from vdiag.facts.errors import InputError
+from vdiag.facts.launch import Launch
+from vdiag.facts.ledger import Amount, Ledger
+from vdiag.facts.lines import value_of
+from vdiag.facts.machine import Machine
+from vdiag.facts.run import Run
+from vdiag.knowledge.gpus import GpuModel
+from vdiag.knowledge.versions import NEWEST_VLLM, release
+from vdiag.memory import logged
+from vdiag.memory.cache import layout_of
+from vdiag.memory.engine import Setup, resolve, tp_sizes
+from vdiag.memory.forecast import Forecast, forecast
+from vdiag.memory.ledger import from_log
+from vdiag.memory.levers import Lever, levers
+from vdiag.memory.model import Model
+from vdiag.memory.usage import Measured
+
+MOST_GPUS = 64
+_USABLE_LENGTH = 8192
+
+
+class Split(NamedTuple):
+    tp: int
+    pp: int
+
+    @property
+    def args(self) -> dict[str, int]:
+        return {"tensor_parallel_size": self.tp, "pipeline_parallel_size": self.pp}
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    setup: Setup
+    measured: Measured | None = None
+    run: Run | None = None
+    pool: int | None = None  # a measured KV cache, given in place of a log
+
+    @property
+    def knows_model(self) -> bool:
+        return self.setup.model.source != "log"
+
+    def with_args(self, **args: Any) -> "Situation":
+        """The what-if. A JSON value is merged into the one that is there, and None removes an argument."""
+        return replace(self, setup=replace(self.setup, args=merged(self.setup.args, args)))
+
+    def forecast(self) -> Forecast | None:
+        """None when the card, the weights or a usable set of flags is lacking."""
+        try:
+            return self.forecast_or_refuse()
+        except InputError:
+            return None
+
+    def forecast_or_refuse(self) -> Forecast:
+        """The one method that raises, with the reason."""
+        if not self.setup.gpu.cuda_total:
+            resolve(self.setup)  # a fault in the flags comes first
+            raise InputError("the evidence does not show the GPU's size; name it with --gpu or --gpu-memory-gib")
+        terms = dict(self.measured.ledger.terms) if self.measured else {}
+        if not self.knows_model and not terms.keys() & {"weights", "kv_cache"}:
+            name = self.setup.model.name
+            raise InputError(
+                f"the log has no memory figures and {name} is not a built-in model; name its folder or hub id"
+            )
+        return forecast(self.setup, self.measured, self.pool)
+
+    def refusal(self) -> str | None:
+        """Why vLLM cannot split this model as the flags ask, or cannot take one of their values."""
+        try:
+            resolve(self.setup)
+        except InputError as error:
+            return str(error)
+        return None
+
+    def kv_bytes_per_token(self) -> Amount | None:
+        """On each GPU. For windowed and hybrid models it is the mean over a request of full length."""
+        try:
+            engine = resolve(self.setup)
+            layout = layout_of(self.setup, engine)
+        except InputError:
+            return None
+        if layout is None:
+            return None
+        result = self.forecast()
+        size = layout.bytes_per_token(result.max_model_len if result else engine.length)
+        return Amount(size, "derived", note="from the model's layers" if self.knows_model else "from the log's figures")
+
+    def length_that_fits(self) -> int | None:
+        """Up to the length that was asked for. Where the cache is estimated, for the low end of its range."""
+        unchanged = self.measured is None or self.measured.setup == self.setup
+        if unchanged and self.run is not None and (stated := value_of(self.run.memory.length_that_fits)):
+            return stated
+        result = self.forecast()
+        if result is None or result.layout is None:
+            return None
+        return min(result.longest_for_sure or 0, result.engine.length) or None
+
+    def weights(self) -> Amount | None:
+        """On each GPU."""
+        sized = self if self.setup.gpu.cuda_total else self._on(self.setup.gpu._replace(cuda_total=1))
+        result = sized.forecast()
+        return result.weights if result is not None and result.weights.size else None
+
+    def valid_tp_sizes(self) -> tuple[int, ...]:
+        return tp_sizes(self.setup.model.geometry, 16) if self.knows_model else ()
+
+    def splits(self) -> Iterator[Split]:
+        """From the fewest GPUs up. Tensor parallelism comes first, and stays within a node of eight."""
+        sizes = [tp for tp in self.valid_tp_sizes() if tp <= 8] or [1, 2, 4, 8]
+        for tp in sizes:
+            yield Split(tp, 1)
+        for pp in range(2, MOST_GPUS // sizes[-1] + 1):
+            yield Split(sizes[-1], pp)
+
+    def smallest_split(self) -> Split | None:
+        """The fewest of these GPUs that hold the weights and one request of up to 8,192 tokens."""
+        asked = self.setup.args.get("max_model_len")
+        limit = asked if isinstance(asked, int) and asked > 0 else self.setup.model.geometry.context
+        modest = {"max_model_len": min(limit, _USABLE_LENGTH), "decode_context_parallel_size": None}
+        for split in self.splits():
+            result = self.with_args(**modest, **split.args).forecast()
+            if (
+                result is not None
+                and result.kv_cache.size > 0
+                and (result.max_concurrency is None or result.max_concurrency >= 1)
+            ):
+                return split
+        return None
+
+    def fewest_gpus(self) -> int | None:
+        split = self.smallest_split()
+        return None if split is None else split.tp * split.pp
+
+    def levers(self) -> tuple[Lever, ...]:
+        now = self.forecast()
+        if now is None:
+            return ()
+        return levers(self.setup, now, lambda args: self.with_args(**args).forecast(), self.profiled_input)
+
+    @property
+    def profiled_input(self) -> str:
+        """The kind of dummy input that the log shows in the profile run; empty for none."""
+        if self.run is None or self.run.memory.encoder_budget is None:
+            return ""
+        return value_of(self.run.memory.encoder_modality) or "image"
+
+    def _on(self, gpu: GpuModel) -> "Situation":
+        return replace(self, setup=replace(self.setup, gpu=gpu))
+
+
+def merged(args: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(args)
+    for name, value in changes.items():
+        old = result.pop(name, None)
+        if value is not None:
+            result[name] = {**old, **value} if isinstance(old, Mapping) and isinstance(value, Mapping) else value
+    return result
+
+
+def situation(
+    run: Run | None,
+    launch: Launch | None,
+    machine: Machine,
+    version: str | None = None,
+    model: Model | None = None,
+    gpu: GpuModel | None = None,
+) -> Situation:
+    """`version`, `model` and `gpu` stand in where the evidence does not tell; `model` beats the built-in table."""
+    ledger = Ledger() if run is None else from_log(run, machine, launch)
+    args = logged.arguments(run, launch)
+    card = logged.card(run, machine, ledger)
+    setup = Setup(
+        model=logged.stand_in("", {}, None),
+        gpu=card if card.cuda_total or gpu is None else gpu,
+        release=(release(value_of(run.version)) if run else None) or release(version) or release(NEWEST_VLLM) or (),
+        args=args,
+        env=launch.env if launch else {},
+        offline=launch is not None and launch.form == "python",
+    )
+    if run is not None:
+        setup = logged.as_it_ran(setup, run, ledger)
+    setup = replace(setup, model=model or logged.model_of(setup, run))
+    measured = None if run is None else logged.measured(setup, run, ledger)
+    return Situation(measured.setup if measured else setup, measured, run)
