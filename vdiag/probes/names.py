@@ -13,5 +13,6 @@ def local_anonymizer(*texts: str) -> Anonymizer:
     with suppress(KeyError, OSError):  # a container's user can have no name
         user = getpass.getuser()
     anonymizer = Anonymizer()
-    anonymizer.learn([f"{user}@{platform.node()}:~$ ", *texts])
+    anonymizer.know(users=[user], hosts=[platform.node()])
+    anonymizer.learn(texts)
     return anonymizer

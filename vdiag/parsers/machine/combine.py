@@ -5,6 +5,9 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from vdiag.facts.machine import Gpu, Machine, MigSlice
+from vdiag.facts.units import GIB
+
+SAME_MOMENT = GIB  # the forms differ by the driver's reserve in what they count as used
 
 Facts = TypeVar("Facts", Gpu, Machine, MigSlice)
 
@@ -60,8 +63,9 @@ def _completes(name: str, short: str) -> bool:
 
 def _joined(first: Gpu, second: Gpu) -> Gpu:
     gpu = _filled(first, second)
-    if first.memory_used is not None and not first.processes and first.line.number is None:
-        gpu = replace(gpu, processes=())  # a probe that saw none is not overruled by an older paste
+    used = (first.memory_used, second.memory_used)
+    if used[0] is not None and used[1] is not None and abs(used[0] - used[1]) > SAME_MOMENT:
+        gpu = replace(gpu, processes=first.processes)  # the other's are those of another moment
     if first.name.endswith("...") and _completes(second.name, first.name):
         gpu = replace(gpu, name=second.name)
     states_memory = first if first.memory_total is not None or second.memory_total is None else second

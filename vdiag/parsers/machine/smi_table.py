@@ -11,7 +11,18 @@ from vdiag.parsers.machine.combine import merge
 from vdiag.parsers.machine.text import MachineText, bus_id, count, size
 
 SIGNS = ("NVIDIA-SMI", "MiB /", "MiB/", "Not Supported", "ERR!", "MiB |")
-BODY = (":00.0 ", "Disabled |", "Enabled |", "Processes:", "MIG devices:", "N/A |")
+BODY = (
+    ".0 Off |",
+    ".0  On |",
+    ".0 On |",
+    "Default |",
+    "Process |",
+    "Disabled |",
+    "Enabled |",
+    "Processes:",
+    "MIG devices:",
+    "N/A |",
+)
 
 DRIVER = re.compile(r"(?:Driver|KMD) Version: ?(\d[\d.]{1,20})")  # Driver Version: 570.133.20
 DRIVER_CUDA = re.compile(r"CUDA (?:UMD )?Version: ?(\d[\d.]{1,8})")  # CUDA Version: 12.8
