@@ -65,7 +65,7 @@ def _seen(fields: Fields, value: T | None, wording: str) -> Seen[T] | None:
 
 
 def _with_host(machine: Machine, host: Fields, install: Fields) -> Machine:
-    found = {tool: host["tools"].get(tool, str) for tool in host["tools"]}
+    found = {tool: host["compilers"].get(tool, str) for tool in host["compilers"]}
     if install.has("python_headers"):
         found["Python.h"] = "present" if install.get("python_headers", bool) else None
     addresses = {host["ports"].number(port): " ".join(host["ports"].each(port, str)) for port in host["ports"]}

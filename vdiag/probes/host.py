@@ -57,7 +57,7 @@ def _model_cache() -> Section:
     return _disk(Path(os.environ.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser().absolute())
 
 
-def _tools() -> Section:
+def _compilers() -> Section:
     nvcc = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda", "bin", "nvcc")
     choices = {"gcc": (os.environ.get("CC", ""), "gcc", "clang"), "nvcc": (str(nvcc), "nvcc"), "ninja": ("ninja",)}
     return {tool: _version(next(filter(None, map(shutil.which, names)), None)) for tool, names in choices.items()}
@@ -90,7 +90,7 @@ FIELDS: dict[str, Callable[[], Any]] = {
     "memory_limit": cgroup.memory_limit,
     "shm": _shm,
     "env": lambda: variables(os.environ),
-    "tools": _tools,
+    "compilers": _compilers,
     "ports": _ports,
     "kernel_log": kernel_lines,
     "cache": _model_cache,

@@ -46,8 +46,8 @@ def _gpus(gpus: Sequence[Gpu]) -> Iterator[str]:
     for gpu in gpus:
         capability = "capability {}.{}".format(*gpu.capability) if gpu.capability else ""
         order = "" if gpu.cuda_index in (None, gpu.index) else f"CUDA calls it {gpu.cuda_index}"
-        cells = (f"{gpu.index}", (gpu.name or "unreadable").ljust(width), capability, memory_text(gpu), order)
-        yield "  ".join(cell for cell in cells if cell)
+        cells = (f"{gpu.index}", (gpu.name or "unreadable").ljust(width), capability.ljust(15), memory_text(gpu), order)
+        yield "  ".join(cell for cell in cells if cell.strip())
         yield from (f"     {remark}" for remark in remarks(gpu))
 
 
@@ -135,4 +135,4 @@ def _host(machine: Machine) -> Iterator[str]:
     if known := [wording.format(size_text(size)) for wording, size in sizes.items() if size is not None]:
         yield ", ".join(known)
     if machine.tools:
-        yield ", ".join(f"{tool} {seen.value or 'not found'}" for tool, seen in machine.tools.items())
+        yield ", ".join(f"{tool} {seen.value or 'not found'}" for tool, seen in sorted(machine.tools.items()))

@@ -1,5 +1,6 @@
 """A snapshot from `vdiag probe`, also when it arrives through a pipe or inside a paste."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -22,13 +23,12 @@ def parse(lines: Sequence[Line]) -> MachineText:
     start = START.search(text)
     if start is None:
         return MachineText()
-    first = text.count("\n", 0, start.start())
+    try:
+        _, end = json.JSONDecoder().raw_decode(text, start.start())
+    except (ValueError, RecursionError):
+        return MachineText()  # cut short, which must not cost the log beside it
+    first, last = (text.count("\n", 0, position) for position in (start.start(), end))
     snapshot = open_versioned(text[start.start() :], lines[first].file, KEY, FORMAT)
-    depth, last = 0, first
-    for last in range(first, len(lines)):
-        depth += lines[last].text.count("{") - lines[last].text.count("}")
-        if depth <= 0:
-            break
     return MachineText(snapshot_machine(snapshot), recent_xids(snapshot), frozenset(lines[first : last + 1]))
 
 
