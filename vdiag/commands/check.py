@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vdiag.commands.edit import STRAY_WORDS, Edit
+from vdiag.commands.edit import ENTRY_WORDS, STRAY_WORDS, Edit
 from vdiag.commands.nearest import mended_value, nearest, nearest_choice, nearest_flag
 from vdiag.facts.launch import Launch
 from vdiag.knowledge import flags
@@ -30,6 +30,7 @@ class Problem:
     message: str  # one sentence
     fatal: bool = True  # False where vLLM starts anyway, or where the table may not know this build
     edit: Edit | None = None
+    needs: str | None = None  # the later release that takes it as it is
 
 
 def check(launch: Launch, version: str | None) -> list[Problem]:
@@ -102,10 +103,10 @@ def unknown_flag(name: str, shown: str, value: Any, texts: Sequence[str], versio
     if removed or added:
         history = f"{shown} was removed in vLLM {removed}" if removed else f"{shown} needs vLLM {added} or later"
         if successor is None:
-            return Problem(name, f"{history}.", edit=Edit(remove=(name,)))
+            return Problem(name, f"{history}.", edit=Edit(remove=(name,)), needs=None if removed else added)
         is_usable = value is not None or not (successor.args or successor.env)
         edit = Edit(successor.args, (name,), successor.env) if is_usable else None
-        return Problem(name, f"{history}: {successor.note}.", edit=edit)
+        return Problem(name, f"{history}: {successor.note}.", edit=edit, needs=None if removed else added)
     longer = [flags.flag_of(whole) for whole in flags.names(version) if whole.startswith(name)]
     meant = nearest_flag(name, version)
     if meant is None and len(longer) > 1:
@@ -133,15 +134,15 @@ def _check_value(option: Option, strays: Sequence[str], version: str) -> Problem
         whole = " ".join([text, *strays])
         mended = mended_value(name, ",".join([text, *strays])) or mended_value(name, whole)
         edit = None if mended is None else Edit({name: mended}, (STRAY_WORDS,) if strays else ())
-        return Problem(name, f"{flag} takes {_wanted(kind)}, and {whole[:80]!r} is not that.", edit=edit)
+        return Problem(name, f"{flag} takes {wanted(kind)}, and {whole[:80]!r} is not that.", edit=edit)
     if option.style == "joined":
         return Problem(name, f"{flag} and its value are one item here, and must be two.", edit=_again(option))
     if kind in ("switch", "bool") and text.lower() in TRUTH:
         return Problem(name, f"{flag} takes no value in vLLM {version}.", edit=_again(option))
     if option.value == -1 and name == "max_model_len" and kind != "length":
         return Problem(name, f"{flag} {text} needs vLLM 0.14.0 or later; give a number.", edit=Edit(remove=(name,)))
-    if text and not _syntax_fits(text, kind, version):
-        return Problem(name, f"{flag} takes {_wanted(kind)} in vLLM {version}.", edit=_again(option))
+    if text and not strays and not _syntax_fits(text, kind, version):
+        return Problem(name, f"{flag} takes {wanted(kind)} in vLLM {version}.", edit=_again(option))
     return bad_value(name, flag, option.value, version)
 
 
@@ -154,9 +155,9 @@ def _syntax_fits(text: str, kind: flags.Kind | None, version: str) -> bool:
     return not (kind == "json" and is_pairs and (release(version) or ()) >= (0, 10))  # 0.9 still took key=value
 
 
-def _wanted(kind: flags.Kind | None) -> str:
-    wanted = {"json": "JSON", "pairs": "key=value pairs", "float": "a number", "int": "a whole number"}
-    return "no value" if kind in flags.SWITCHES else wanted.get(kind or "", "a whole number, such as 32768 or 32K")
+def wanted(kind: flags.Kind | None) -> str:
+    words = {"json": "JSON", "pairs": "key=value pairs", "float": "a number", "int": "a whole number"}
+    return "no value" if kind in flags.SWITCHES else words.get(kind or "", "a whole number, such as 32768 or 32K")
 
 
 def bad_value(name: str, shown: str, value: Any, version: str) -> Problem | None:
@@ -183,8 +184,9 @@ def bad_value(name: str, shown: str, value: Any, version: str) -> Problem | None
 
 def wrong_choice(name: str, shown: str, value: str, choices: Sequence[str], version: str | None) -> Problem:
     if (since := flags.choice_since(name, value, version)) is not None:
-        return Problem(name, f"{shown} {value} needs vLLM {since} or later.", edit=Edit(image_version=since))
-    meant = nearest_choice(value, choices)
+        return Problem(name, f"{shown} {value} needs vLLM {since} or later.", needs=since)
+    larger = [choice for choice in choices if choice.isdecimal() and value.isdecimal() and float(choice) > float(value)]
+    meant = min(larger, key=int) if larger else nearest_choice(value, choices)
     if meant is not None:
         typed = int(meant) if meant.isdecimal() else meant
         return Problem(name, f"{shown} has no choice {value!r}; the nearest is {meant}.", edit=Edit({name: typed}))
@@ -198,7 +200,9 @@ def _check_model(launch: Launch, layout: Layout, version: str) -> Iterator[Probl
     takes_either = flags.has_trait("serve_takes_model_flag", version)
     is_positional = any(option.style == "positional" for option in mentions)
     is_official = "vllm/vllm-openai" in ((launch.container.image or "") if launch.container else "")
-    if len(mentions) > 1 and is_positional:
+    if is_official and layout.keeps_entry_point and layout.entry_words:
+        yield repeated_entry()
+    elif len(mentions) > 1 and is_positional:
         yield Problem("model", "The model is given twice.", edit=edit)
     elif mentions and layout.entry == "serve" and not is_positional and not takes_either:
         yield Problem("model", f"`vllm serve` {version} takes the model first, without --model.", edit=edit)
@@ -206,6 +210,11 @@ def _check_model(launch: Launch, layout: Layout, version: str) -> Iterator[Probl
         is_ignored = (release(version) or ()) >= (0, 10)
         outcome = "ignores a model without --model and loads its default" if is_ignored else "needs --model"
         yield Problem("model", f"This entry point {outcome}.", fatal=not is_ignored, edit=edit)
+
+
+def repeated_entry() -> Problem:
+    message = "The image's entry point already starts vLLM, so its command takes only the arguments."
+    return Problem(ENTRY_WORDS, message, edit=Edit(remove=(ENTRY_WORDS,)))
 
 
 def _check_keywords(launch: Launch, version: str) -> Iterator[Problem]:

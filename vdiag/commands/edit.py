@@ -8,6 +8,7 @@ from vdiag.facts.finding import CommandForm
 from vdiag.parsers.launch.values import merged
 
 STRAY_WORDS = ""  # in `Edit.remove`: the words that belong to no flag
+ENTRY_WORDS = "vllm serve"  # in `Edit.remove`: the program's name, where the image's entry point already gives it
 
 
 @dataclass(frozen=True, slots=True)

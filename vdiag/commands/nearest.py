@@ -66,7 +66,9 @@ def nearest_choice(value: str, choices: Iterable[str]) -> str | None:
 def nearest(word: str, candidates: list[str], cutoff: float) -> str | None:
     from difflib import get_close_matches
 
-    return next(iter(get_close_matches(word[:100], candidates, 1, cutoff)), None)
+    close = get_close_matches(word[:100], candidates, 1, cutoff)
+    reordered = [other for other in candidates if sorted(other) == sorted(word)]  # two letters changed places
+    return next(iter(close or reordered), None)
 
 
 def _shape(text: str) -> str:

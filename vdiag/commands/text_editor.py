@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from vdiag.commands.edit import ENTRY_WORDS
 from vdiag.commands.spelling import as_text, spell
 from vdiag.facts.launch import LaunchForm
 from vdiag.knowledge import flags
@@ -34,6 +35,8 @@ class TextEditor:
 
     def remove(self, name: str, keep: int = 0) -> bool:
         """Takes out every mention but the first `keep`."""
+        if name == ENTRY_WORDS:
+            return self._remove_entry_words()
         for count in range(len(self._mentions(name)), keep, -1):
             mentions = self._mentions(name)
             if len(mentions) != count or not _is_movable(mentions[-1]) or not self.apply(_removals(mentions[-1])):
@@ -67,6 +70,13 @@ class TextEditor:
     def set_container(self, setting: Setting, value: str) -> bool:
         setter = self.layout.setters.get(setting)
         return setter is not None and self.apply(setter(value))
+
+    def _remove_entry_words(self) -> bool:
+        words = self.layout.entry_words
+        if not words or not self.apply(_removals(Option("", words))):
+            return False
+        model = next((option for option in self._mentions("model") if option.state == "read"), None)
+        return model is None or self._set_model(model.value)
 
     def _remove_variable(self, name: str) -> bool:
         present = [variable for variable in self.layout.variables if variable.name == name]

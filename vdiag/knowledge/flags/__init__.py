@@ -20,6 +20,7 @@ from vdiag.knowledge.flags.table import (
     name_of,
     names,
     newest,
+    releases,
     variable_exists,
     variables,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "name_of",
     "names",
     "newest",
+    "releases",
     "replacement",
     "variable_exists",
     "variable_replacement",

@@ -58,8 +58,13 @@ def _presence(history: dict[str, Any], version: str | None) -> bool | None:
     return True if always else None if history else False
 
 
+def releases() -> list[str]:
+    """Those that were read, oldest first."""
+    return list(_table()["releases"])
+
+
 def newest() -> str:
-    return str(_table()["releases"][-1])
+    return releases()[-1]
 
 
 def is_covered(version: str | None) -> bool:

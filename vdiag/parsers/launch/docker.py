@@ -62,6 +62,7 @@ class ContainerRun:
         like = self._last("--env", option)
         inner.add_variable = lambda name, value: [self._insert(like.flag if like else option, f"{name}={value}", like)]
         inner.container = self._container()
+        inner.keeps_entry_point = self.engine in ENGINES and self._last("--entrypoint") is None
         inner.setters = {"image": lambda image: [Splice(self.image.start, self.image.end, self.image.write(image))]}
         if self.engine in ENGINES:
             settings: dict[Setting, tuple[str, ...]] = {

@@ -12,8 +12,8 @@ from vdiag.parsers.launch.invocation import read_script
 from vdiag.parsers.launch.layout import Layout
 from vdiag.parsers.launch.manifest import read_manifests
 from vdiag.parsers.launch.options import to_args
-from vdiag.parsers.launch.python import PythonLaunch
-from vdiag.parsers.launch.secrets import without_secrets
+from vdiag.parsers.launch.python import PythonLaunch, read_python
+from vdiag.parsers.launch.secrets import python_without_secrets, without_secrets
 from vdiag.parsers.launch.systemd import read_unit
 from vdiag.parsers.launch.values import read_value
 from vdiag.parsers.launch.words import Passage
@@ -39,6 +39,7 @@ def from_layout(form: LaunchForm, text: str, lines: Sequence[Line], layout: Layo
 
 
 def from_python(lines: Sequence[Line], source: PythonLaunch) -> Launch:
+    source = read_python(python_without_secrets(source)) or source
     args: dict[str, Any] = {}
     unread = set(source.unread)
     for name, value in source.args.items():

@@ -69,6 +69,7 @@ def _read_program(
             return inner
         else:
             continue
+        layout.entry_words = () if head or depth else tuple(words[: last + 1])
         layout.variables = _head_variables(head)
         layout.add_variable = _variable_adder(head, words[len(head)], escape)
         return layout
@@ -105,6 +106,8 @@ def _are_vllm_arguments(layout: Layout, named_vllm: bool) -> bool:
     flagged = [option for option in options if option.spelling]
     if named_vllm:
         return bool(own) or first.style == "positional" or first.name == "config"
+    if any(option.name == "model" for option in options) and own and all(option.is_known for option in flagged):
+        return True
     return len(own) >= 2 and len(own) >= 0.6 * len(flagged)
 
 

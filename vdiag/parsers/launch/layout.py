@@ -25,6 +25,8 @@ class Layout:
     setters: dict[Setting, Callable[[str], list[Splice]]] = field(default_factory=dict)
     repairs: list[Splice] = field(default_factory=list)
     cut_off: bool = False
+    entry_words: tuple[Word, ...] = ()  # `vllm serve` or `python -m MODULE`, when nothing stands before them
+    keeps_entry_point: bool = False  # the words are handed to the image's own entry point
 
     @property
     def tail(self) -> Word | None:

@@ -68,6 +68,7 @@ def _read_holder(text: str, holder: Node, form: ManifestForm) -> Manifest | None
         return None
     layout.variables[:0] = variables
     layout.repairs += repairs
+    layout.keeps_entry_point = holder.get("entrypoint" if form == "compose" else "command") is None
     flavour.complete(layout, text, holder)
     if image:
         layout.setters["image"] = lambda name: [Splice(image.start, image.end, image.write(name))]

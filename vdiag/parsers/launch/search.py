@@ -32,7 +32,7 @@ PYTHON_PROMPT = re.compile(r"(?:>>>|\.\.\.|In \[\d{1,6}\]:| {3,9}\.\.\.:) ")
 PYTHON_SETTING = re.compile(r"(?:os\.)?environ\[[\"']\w{1,200}[\"']\] ?=|([A-Za-z_]\w{0,200}+) ?= ?\S")
 WORD = re.compile(r"(?<![\w.\"'])[A-Za-z_]\w*+(?! ?=)")  # a name that is used, not a keyword
 
-_MOST = 200  # launches read in one document; a crash loop repeats the same few
+_MOST = 200  # lines tried at each end of a document; a crash loop repeats the same few
 _WIDEST = 400  # lines of YAML on either side of a command
 
 
@@ -53,10 +53,12 @@ def _is_cut_from(launch: Launch, other: Launch) -> bool:
 
 def _in_document(lines: Sequence[Line]) -> Iterator[Launch]:
     texts = [line.text for line in lines]
-    done, count = 0, 0  # the lines before `done` belong to a launch already
-    for index, text in enumerate(texts):
-        if index < done or count > _MOST:
+    marked = [index for index, text in enumerate(texts) if _may_begin_launch(text)]
+    done = 0  # the lines before it belong to a launch already
+    for index in marked if len(marked) <= 2 * _MOST else [*marked[:_MOST], *marked[-_MOST:]]:
+        if index < done:
             continue
+        text = texts[index]
         found: list[Launch] = []
         if "LLM(" in text or "EngineArgs(" in text:
             found, done = _python_at(lines, texts, index)
@@ -64,16 +66,22 @@ def _in_document(lines: Sequence[Line]) -> Iterator[Launch]:
             found, done = _described_at(lines, texts, index)
         elif YAML_COMMAND.match(text):
             found, done = _manifests_at(lines, texts, index, done)
-        if not found and ("vllm" in text or " run" in text or " exec" in text) and ANCHOR.search(text):
+        if not found and ANCHOR.search(text):
             found, done = _command_at(lines, texts, index)
-        count += len(found)
         yield from found
+
+
+def _may_begin_launch(text: str) -> bool:
+    if "LLM(" in text or "EngineArgs(" in text or YAML_COMMAND.match(text) or DESCRIBED_COMMAND.match(text):
+        return True
+    may_be_command = ("vllm" in text or " run" in text or " exec" in text) and 'File "' not in text
+    return may_be_command and ANCHOR.search(text) is not None
 
 
 def _command_at(lines: Sequence[Line], texts: Sequence[str], at: int) -> tuple[list[Launch], int]:
     command = read_command_at(texts, at)
     if command is None:
-        return [], at
+        return [], next((index for index in range(at, len(texts)) if not texts[index].endswith("\\")), len(texts))
     own = [lines[index] for index in command.indexes]
     launch = from_layout("docker" if command.layout.container else "shell", command.text, own, command.layout)
     return [launch], command.indexes[-1] + 1
@@ -105,7 +113,7 @@ def _described_at(lines: Sequence[Line], texts: Sequence[str], at: int) -> tuple
     text = describe.as_yaml(texts[span.start : span.stop])
     layout = layout_of(text, "kubernetes")
     if layout is None:
-        return [], at
+        return [], span.stop
     layout.container = describe.with_mounts(layout.container, texts[span.start : span.stop])
     return [from_layout("kubernetes", text, lines[span.start : span.stop], layout)], span.stop
 

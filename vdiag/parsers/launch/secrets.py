@@ -1,8 +1,10 @@
 """Secrets that only a command's structure reveals, such as a key on the line after its flag."""
 
+import ast
 import re
 
 from vdiag.parsers.launch.layout import Layout
+from vdiag.parsers.launch.python import PythonLaunch
 from vdiag.parsers.launch.words import Splice, Word, spliced
 from vdiag.reading.redact import PLACEHOLDER
 
@@ -29,6 +31,17 @@ def without_secrets(text: str, layout: Layout) -> str:
     text = spliced(text, list(splices.values()))
     for _, secret in found:
         if len(secret) >= _SHORTEST_ELSEWHERE:
+            text = text.replace(secret, PLACEHOLDER)
+    return text
+
+
+def python_without_secrets(source: PythonLaunch) -> str:
+    nodes = [keyword.value for keyword in source.call.keywords if keyword.arg in SECRET_FLAGS]
+    nodes += [statement.value for name, statement in source.env_statements.items() if SECRET_NAME.search(name)]
+    literals = (node for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    text = spliced(source.text, [Splice(*source.span(node), f'"{PLACEHOLDER}"') for node in literals])
+    for secret in (source.args.get(name) for name in SECRET_FLAGS):
+        if isinstance(secret, str) and len(secret) >= _SHORTEST_ELSEWHERE:
             text = text.replace(secret, PLACEHOLDER)
     return text
 

@@ -45,6 +45,8 @@ ARRAY_USE = re.compile(r"\"?\$\{(\w{1,200})\[[@*]\]\}\"?(?!\S)")  # "${ARGS[@]}"
 TEMPLATE = re.compile(r"\{\{[^{}\n]{0,200}\}\}")  # Helm's {{ .Values.model }}
 BARE_JSON = re.compile(r"\{ ?\"(?:[^{}\n]|\{(?:[^{}\n]|\{[^{}\n]{0,999}\}){0,999}+\}){0,999}+\}(?!\S)")  # {"image": 5}
 
+CURLY_JSON = re.compile(r"\{ ?\u201c\w")  # JSON whose quotes an editor has curled
+
 STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 DECLARATIONS = ("export", "declare", "local", "readonly")
 
@@ -197,7 +199,7 @@ class Script:
 
     def _take_quoted(self, match: re.Match[str], value: str) -> Word:
         straight = value.translate(STRAIGHT_QUOTES)
-        if value.startswith("{") and '"' not in value and straight != value:
+        if CURLY_JSON.match(value):
             self._repair(*match.span(), shell_quote(straight))
             value = straight
         return self._take(match.end(), value, quoted=True)
@@ -264,7 +266,7 @@ def _escape_in_single(text: str) -> str:
 
 
 def _escape_in_double(text: str) -> str:
+    text = text.replace("!", r"'$'\x21''")  # between double quotes an interactive shell would expand it
     for char in '\\"$`':
         text = text.replace(char, f"\\{char}")
-    # Between double quotes an interactive shell still expands `!`, and only single quotes stop that.
-    return text.replace("\\\\\n", "\\\n").replace("!", "\"'!'\"")
+    return text.replace("\\\\\n", "\\\n")

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from vdiag.parsers.launch.forms import layout_of
 from vdiag.parsers.launch.layout import Layout
-from vdiag.parsers.launch.options import PROSE
+from vdiag.parsers.launch.options import PROSE, is_prose
+from vdiag.parsers.launch.words import ASSIGNMENT
 
 # vllm serve M, python -m vllm.entrypoints.openai.api_server, docker run
 ANCHOR = re.compile(
@@ -23,7 +25,7 @@ PROMPT = re.compile(
 )
 # A word that can begin a command in the middle of a sentence.
 OPENING = re.compile(
-    r"(?<![^\s`:(\"'])(?:[A-Z_][A-Z0-9_]{1,200}+=|(?:[\w.~-]{0,200}+/){0,20}(?:vllm|python[\d.]{0,5}|docker|podman)\s"
+    r"(?<![^\s`:(\"'])(?:[A-Z_]\w{0,200}+=|(?:[\w.~-]{0,200}+/){0,20}(?:vllm|python[\d.]{0,5}|docker|podman)\s"
     r"|(?:sudo|nohup|srun|uv run|apptainer|singularity|nerdctl)\s|\./)"
 )
 ADVICE = re.compile(  # you could try `vllm serve ...`
@@ -35,6 +37,9 @@ ENDS_PASTE = re.compile(
     r"```|~~~|(?:\(\w{1,40} pid=\d{1,9}\) )?(?:(?:DEBUG|INFO|WARNING|ERROR) \d\d-|Traceback \(|usage: )"
 )
 SETS_VARIABLE = re.compile(r"(?:export {1,9}[A-Za-z_]\w{0,200}+|Environment=|[A-Za-z_]\w{0,200}+\+?=(?:\S|$))")
+QUOTED = re.compile(r"""'[^']*+'?|"(?:[^"\\]|\\.)*+"?|\\.""")  # the last may be open
+CLOSED = re.compile(r"""'[^']{0,9999}+'|"(?:[^"\\]|\\.){0,9999}+"|\\.|(?<!\S)#[^\n]*+""")  # with comments
+FLAG_WITH_VALUE = re.compile(r"--?[A-Za-z][\w-]{0,80}")  # the -u of `sudo -u me`
 COMMENTED_OUT = re.compile(r"\s{0,40}#")
 
 _LONGEST = 150  # lines in one command
@@ -63,7 +68,10 @@ def read_command_at(texts: Sequence[str], at: int) -> Command | None:
         if in_sentence and (mark := texts[first][column - 1]) in "`\"'":
             body = body.partition(mark)[0] if mark == "`" else body.partition("\n")[0].rpartition(mark)[0]
         layout = layout_of(body, "shell")
-        if layout is None or not layout.options or (in_sentence and not _has_substance(layout)):
+        if layout is None or not layout.options:
+            continue
+        prose_follows = body[layout.end :].partition("\n")[0].strip()[:1].isalpha()
+        if (in_sentence or prose_follows) and not _has_substance(layout):
             continue
         if layout.program and body.count("\n", 0, layout.program.start) > at - first and "run" not in texts[at]:
             continue  # a later command, which has an anchor of its own
@@ -123,21 +131,22 @@ def _is_all_command(head: str, text: str) -> bool:
     if _holds_prose(head) or LOG_LEVEL.search(head.partition("=")[0]):
         return False
     is_script = "/" in first or first.endswith((".sh", ".py")) or (first.islower() and " -" in head)
-    return OPENING.match(text) is not None or first in _WRAPPERS or is_script or first.startswith("ExecStart=")
+    return bool(OPENING.match(text) or ASSIGNMENT.match(text)) or first in _WRAPPERS or is_script
 
 
 def _holds_prose(head: str) -> bool:
-    bare = "".join(head.replace("'", '"').split('"')[::2])
-    words = bare.split()
+    bare = QUOTED.sub("_", head.replace("I'", "I "))
+    words = [word for before, word in pairwise(["", *bare.split()]) if not FLAG_WITH_VALUE.fullmatch(before)]
+    words = [word for word in words if not ASSIGNMENT.match(word)]
     return "`" in bare or any(word.lower() in PROSE - {"--"} or word.endswith((":", ",")) for word in words)
 
 
 def _has_substance(layout: Layout) -> bool:
-    """A sentence about `vllm serve` gives neither a model nor a flag with its value."""
-    return any(
-        option.state == "read" and (option.is_known or (option.name == "model" and "/" in option.texts[0]))
-        for option in layout.options
-    ) and any(option.name in ("model", "config") and option.state == "read" for option in layout.options)
+    """A sentence about `vllm serve` names no model, or has only some plain word in the model's place."""
+    model = next((option for option in layout.options if option.name in ("model", "config")), None)
+    if model is None or model.state != "read" or is_prose(model.words[-1]):
+        return False
+    return "/" in model.texts[0] or any(option.is_known for option in layout.options)
 
 
 def _preamble(texts: Sequence[str], first: int, command: str) -> list[tuple[int, str]]:
@@ -168,5 +177,5 @@ def _whole_statement(texts: Sequence[str], index: int, stop: int, line: str) -> 
 
 
 def _is_open(text: str) -> bool:
-    code = "\n".join(line.partition(" #")[0] for line in text.split("\n"))
-    return code.count("(") > code.count(")") or code.count('"') % 2 == 1 or code.endswith("\\")
+    code = CLOSED.sub("", text)
+    return code.count("(") > code.count(")") or '"' in code or "'" in code or code.endswith("\\")

@@ -1,45 +1,52 @@
-"""The `Environment=` and `ExecStart=` lines of a systemd unit."""
+"""The `Environment=` and `ExecStart=` lines of a systemd unit, whose quoting is nearly a shell's."""
 
 import re
-from dataclasses import replace
 
 from vdiag.parsers.launch.invocation import read_script
 from vdiag.parsers.launch.layout import Layout
 from vdiag.parsers.launch.shell import Script
-from vdiag.parsers.launch.words import ASSIGNMENT, Passage, Splice, Variable, removal
+from vdiag.parsers.launch.words import ASSIGNMENT, Passage, Splice, Variable, removal, shell_quote
 
 EXEC_START = re.compile(r"^ExecStart=[-@+!:]{0,3}", re.MULTILINE)
 ENVIRONMENT = re.compile(r"^Environment=(.*)", re.MULTILINE)  # Environment="A=1" B=2
-DOUBLED = re.compile(r"%%|\$\$")
+DOUBLED_IN_SETTING = re.compile(r"%%|\\\\")
+DOUBLED_IN_COMMAND = re.compile(r"%%|\\\\|\$\$")
 
 
 def read_unit(text: str) -> Layout | None:
+    whole = Passage.whole(text)
     start = EXEC_START.search(text)
     if start is None:
-        return read_script(Passage.whole(text))
-    whole = Passage.whole(text)
-    variables = []
-    for line in ENVIRONMENT.finditer(text):
-        words = [word for statement in Script(whole.inside(*line.span(1))).statements() for word in statement.words]
-        for word in words:
-            if name := ASSIGNMENT.match(word.value):
-                gone = Splice(line.start(), line.end() + 1, "") if len(words) == 1 else removal(word, word)
-                value = word.value[name.end() :]
-                variables.append(Variable(name[1], value, replace(word, write=_quoted), name.group(), gone))
-    command = whole.inside(start.end(), len(text), DOUBLED, lambda pair: pair[0], _escape)
+        return read_script(whole)
+    variables = [variable for line in ENVIRONMENT.finditer(text) for variable in _variables_on(whole, line)]
+    command = whole.inside(start.end(), len(text), DOUBLED_IN_COMMAND, _single, _escape_in_command)
     layout = read_script(command, {variable.name: variable.value or "" for variable in variables})
     if layout is not None and layout.container is None:
         layout.variables[:0] = variables
         layout.add_variable = lambda name, value: [
-            Splice(start.start(), start.start(), f"Environment={_quoted(f'{name}={value}')}\n")
+            Splice(start.start(), start.start(), f"Environment={_escape(shell_quote(f'{name}={value}'))}\n")
         ]
     return layout
 
 
+def _variables_on(whole: Passage, line: re.Match[str]) -> list[Variable]:
+    setting = whole.inside(line.start(1), line.end(1), DOUBLED_IN_SETTING, _single, _escape)
+    words = [word for statement in Script(setting).statements() for word in statement.words]
+    whole_line = Splice(line.start(), line.end() + 1, "")
+    return [
+        Variable(name[1], word.value[name.end() :], word, name[0], removal(word, word) if words[1:] else whole_line)
+        for word in words
+        if (name := ASSIGNMENT.match(word.value))
+    ]
+
+
+def _single(pair: str) -> str:
+    return pair[0]
+
+
 def _escape(text: str) -> str:
-    return text.replace("%", "%%").replace("$", "$$")
+    return text.replace("%", "%%").replace("\\", "\\\\").replace("\\\\\n", "\\\n")
 
 
-def _quoted(text: str) -> str:
-    escaped = (char if char.isprintable() and char not in '\\"' else f"\\U{ord(char):08x}" for char in text)
-    return '"' + "".join(escaped).replace("%", "%%") + '"'
+def _escape_in_command(text: str) -> str:
+    return _escape(text).replace("$", "$$")

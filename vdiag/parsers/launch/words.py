@@ -24,7 +24,7 @@ def shell_quote(value: str) -> str:
     if rest.isprintable():
         return prefix + shlex.quote(rest)
     escaped = (
-        char if char.isprintable() and char not in "'\\ " else "".join(f"\\x{byte:02x}" for byte in _bytes(char))
+        char if char.isprintable() and char not in "'\\ !" else "".join(f"\\x{byte:02x}" for byte in _bytes(char))
         for char in rest
     )
     return f"{prefix}$'{''.join(escaped)}'"

@@ -1,0 +1,105 @@
+"""Induces a fault in real vLLM, runs the command that vdiag suggests, and sees the server come up.
+
+VDIAG_REAL_VLLM names the environment; docs/maintaining.md says how to make one. Each fault takes a minute or two.
+"""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from vdiag.parsers.launch import parse_command
+
+ENVIRONMENT = os.environ.get("VDIAG_REAL_VLLM")
+pytestmark = [pytest.mark.real_vllm, pytest.mark.skipif(not ENVIRONMENT, reason="VDIAG_REAL_VLLM is not set")]
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PATIENCE = 600  # seconds for one start
+# No usage statistics, no download, and no socket but on loopback.
+QUIET = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+}
+SMALL = "--max-model-len 1024 --kv-cache-memory-bytes 64M"
+FAULTS = {
+    "small-kv-cache": ("memory.kv_cache_too_small", "--max-model-len 8192 --kv-cache-memory-bytes 64M"),
+    "length-above-model": ("config.max_len_exceeds_model", "--max-model-len 100k --kv-cache-memory-bytes 512M"),
+    "removed-flags": ("config.bad_argument", f"{SMALL} --disable-log-requests --swap-space 4 --guided-decoding-backend xgrammar"),
+    "json-without-quotes": ("config.bad_argument", SMALL + ' --override-generation-config "{"temperature":0.5}"'),
+    "misspelt-parser": ("config.bad_argument", f"{SMALL} --enable-auto-tool-choice --tool-call-parser llama3-json"),
+    "port-in-use": ("host.port_in_use", SMALL),
+    "indivisible-tp": ("config.parallel_not_divisible", f"{SMALL} -tp 2"),
+    "batch-below-sequences": ("config.incompatible_options", f"{SMALL} --max-num-batched-tokens 64 --max-num-seqs 128"),
+}  # fmt: skip
+
+
+@contextmanager
+def started(command, log):
+    environment = {**os.environ, **QUIET, "PATH": f"{Path(ENVIRONMENT).resolve() / 'bin'}:{os.environ['PATH']}"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # otherwise each of vLLM's processes compiles its imports again
+    log.write_text(f"$ {command}\n")
+    with log.open("a") as output:
+        shell = ["bash", "-c", command]
+        process = subprocess.Popen(shell, env=environment, stdout=output, stderr=output, start_new_session=True)
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def comes_up(process, log):
+    deadline = time.monotonic() + PATIENCE
+    while process.poll() is None and time.monotonic() < deadline:
+        if "Application startup complete" in log.read_text(errors="replace"):
+            return True
+        time.sleep(1)
+    return False
+
+
+def completion(port):
+    body = json.dumps({"model": MODEL, "prompt": "One, two,", "max_tokens": 2}).encode()
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/v1/completions", body, {"Content-Type": "application/json"}
+    )
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120) as response:
+        return json.load(response)["choices"][0]["text"]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_suggested_command_brings_the_server_up(fault, cli, tmp_path):
+    cause, arguments = FAULTS[fault]
+    failed, fixed = tmp_path / "failed.log", tmp_path / "fixed.log"
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        port = holder.getsockname()[1]
+        if fault != "port-in-use":
+            holder.close()
+        command = f"vllm serve {MODEL} --host 127.0.0.1 --port {port} --enforce-eager --dtype float32 {arguments}"
+        with started(command, failed) as process:
+            assert not comes_up(process, failed)
+
+        code, output, _ = cli("diagnose", failed, "--json")
+        diagnosis = json.loads(output)
+        assert (code, diagnosis["cause"]) == (1, cause)
+        suggested = next(fix["command"] for fix in diagnosis["findings"][0]["fixes"] if fix["command"])
+        launch = parse_command(suggested)
+        assert launch.args["host"] == "127.0.0.1"
+
+        with started(suggested, fixed) as process:
+            assert comes_up(process, fixed), fixed.read_text(errors="replace")[-3000:]
+            assert completion(launch.args["port"])
+    assert json.loads(cli("diagnose", fixed, "--json")[1])["outcome"] == "ready"
