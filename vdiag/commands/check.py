@@ -191,7 +191,8 @@ def wrong_choice(name: str, shown: str, value: str, choices: Sequence[str], vers
         typed = int(meant) if meant.isdecimal() else meant
         return Problem(name, f"{shown} has no choice {value!r}; the nearest is {meant}.", edit=Edit({name: typed}))
     listed = ", ".join(choices[:40]) + (", ..." if len(choices) > 40 else "")
-    return Problem(name, f"{shown} has no choice {value!r}. It takes {listed}.", edit=Edit(remove=(name,)))
+    edit = None if name.endswith("_parser") else Edit(remove=(name,))  # vLLM cannot choose a parser itself
+    return Problem(name, f"{shown} has no choice {value!r}. It takes {listed}.", edit=edit)
 
 
 def _check_model(launch: Launch, layout: Layout, version: str) -> Iterator[Problem]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from textwrap import shorten
 from typing import Any
 
 from vdiag.commands.check import Problem, bad_value, check_options, repeated_entry, unknown_flag, wanted, wrong_choice
@@ -260,8 +261,11 @@ def _bad_key(holder: str, key: str, value: Any, kind: str, complaint: str) -> Pr
             return Problem(holder, f"The key {key} of {flag} is {renamed} in this release.", edit=edit)
         return Problem(holder, f"{flag} has no key {key}.", edit=Edit({holder: {key: None}}))
     meant = nearest_choice(str(value), LISTED.findall(complaint)[3:]) if kind == "literal_error" else None
-    edit_or_none = None if kind == "missing" else Edit({holder: {key: meant}})
-    return Problem(holder, f"The key {key} of {flag} is wrong: {complaint[:200]}.", edit=edit_or_none)
+    reason = (
+        f"{value!r} is no choice, and the nearest is {meant}" if meant else shorten(complaint, 200, placeholder=" ...")
+    )
+    mended = None if kind == "missing" else Edit({holder: {key: meant}})
+    return Problem(holder, f"The key {key} of {flag} is wrong: {reason}.", edit=mended)
 
 
 def _keyword(refusal: Refusal) -> Iterator[Problem]:

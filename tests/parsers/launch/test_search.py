@@ -97,6 +97,8 @@ def test_trailing_prose_is_not_arguments(text):
         "docker run ghcr.io/other/server --model-id org/m --port 80",
         "Things I tried:\n- --enforce-eager\n- a smaller model",
         "class LLM(Base):",
+        "  --model MODEL         Name or path of the model",
+        "error: unrecognized arguments: --model org/m --seed 1",
         "INFO 01-02 03:04:05 api_server.py:1] args: Namespace(model='org/m')",
     ],
 )
@@ -236,6 +238,37 @@ spec:
 def test_a_list_of_arguments_needs_no_manifest_around_it(heading):
     launch = only(f'{heading}\n- "org/m"\n- "--tensor-parallel-size"\n- "2"\n- "--enforce-eager"\nThanks for any help')
     assert (launch.args, launch.container) == ({**ARGS, "enforce_eager": True}, None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'CMD ["vllm", "serve", "org/m", "-tp", "2"]',
+        "12:00 INFO Starting: ['vllm', 'serve', 'org/m', '-tp', '2'] in /app",
+        '    "Args": [\n        "--model",\n        "org/m",\n        "-tp",\n        "2"\n    ],',
+        "My flags: --model org/m -tp 2",
+        "docker run -it image bash\nroot@1f2e:/app# vllm serve org/m -tp 2",
+        "vllm serve org/m -tp 2 报错如下",
+    ],
+)
+def test_quoted_arguments_come_back_as_a_command(text):
+    assert only(text).text == "vllm serve org/m -tp 2"
+
+
+def test_a_docker_command_that_lost_all_its_backslashes_is_whole():
+    assert only("docker run --rm\n  -p 1:1\n  vllm/vllm-openai:v0.8.5\n  --model org/m\n  -tp 2").args == ARGS
+
+
+def test_an_ellipsis_is_no_model():
+    launch = only("vllm serve ... -tp 2 ...")
+    assert (launch.args, launch.partial) == ({"tensor_parallel_size": 2}, True)
+
+
+def test_flow_mappings_are_read():
+    launch = only(
+        'args: [org/m, -tp=2]\nenv:\n- {name: A, value: "1, 2"}\nresources: {limits: {nvidia.com/gpu: 2}, x: y}'
+    )
+    assert (launch.env, launch.container.gpus) == ({"A": "1, 2"}, "2")
 
 
 def test_a_described_pod_comes_back_as_yaml():

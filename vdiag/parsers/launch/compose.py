@@ -93,6 +93,6 @@ def _add_variable(text: str, service: Node, name: str, value: str) -> list[Splic
     if environment and is_flow_list(text, environment):
         start = environment.value_start + 1
         return [Splice(start, start, double_quoted(f"{name}={value}") + (", " if items(text, environment) else ""))]
-    if environment and environment.children and environment.children[0].key:
+    if environment and not environment.has_value and environment.children and environment.children[0].key:
         return [append(environment, [f"{name}: {double_quoted(value)}"])]
     return put(text, service, ("environment",), [f"- {plain_if_safe(f'{name}={value}')}"])

@@ -29,6 +29,7 @@ def read_script(passage: Passage, variables: Mapping[str, str] | None = None, de
         if layout is None:
             exported += _exports(statement, script.variables)
             continue
+        layout.start = statement.words[0].start
         _inherit(layout, exported, statement.words)
         if layout.end >= statement.words[-1].end or _ends_inside(layout, statement.words[-1]):
             layout.cut_off |= script.cut_off

@@ -18,6 +18,7 @@ class Layout:
     # "serve" takes the model as a positional argument, "module" as --model; an image's own entry point varies.
     entry: Literal["serve", "module", "image"]
     end: int  # where the command ends, before any prose
+    start: int = 0  # of its statement, in a script
     variables: list[Variable] = field(default_factory=list)  # those that reach vLLM; the last of a name wins
     add_variable: Callable[[str, str], list[Splice]] | None = None
     container: Container | None = None

@@ -146,7 +146,9 @@ def _values_after(words: Sequence[Word], position: int, kind: flags.Kind | None)
 
 
 def is_prose(word: Word) -> bool:
-    return not word.quoted and (word.value.lower().rstrip(".,") in PROSE or word.value.endswith((":", "?", "!")))
+    text = word.value
+    is_other_script = "/" not in text and text[:1].isalpha() and not text[:1].isascii()
+    return not word.quoted and (text.lower().rstrip(".,") in PROSE or text.endswith((":", "?", "!")) or is_other_script)
 
 
 def without_prose(options: Sequence[Option]) -> list[Option]:

@@ -17,6 +17,7 @@ DOUBLE = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
 BLOCK_HEADER = re.compile(r"[|>][-+\d]{0,2}[^\n]{0,200}+\n")  # >-
 FLOW_GAP = re.compile(r"(?:[\s,]|#[^\n]*+)*+")
 FLOW_PLAIN = re.compile(r"(?:\$\{[^}\n]{0,200}\}|[^,\]\n])++")
+FLOW_ENTRY = re.compile(r""" *+([\w./-]{1,80}+): ++(\{|"[^"]*+"|'[^']*+'|\[[^\]]*+\]|[^,{}]++) *+(\}*+),? *+""")
 COMMENT = re.compile(r"(?<!\S)#")
 SAFE_PLAIN = re.compile(r"(?:--?)?[A-Za-z/][\w./=@+-]*+(?::[\w./=@+-]++)*+")  # --port=8000, vllm/vllm-openai:v0.9.2
 # `$$` is a dollar sign to both Compose and Kubernetes.
@@ -37,6 +38,7 @@ class Node:
     end: int  # of the last line that belongs to it
     has_value: bool = False  # on its own line, as against in its children
     parent: "Node | None" = None
+    after: int | None = None  # in a flow mapping: where the next entry starts
     children: list["Node"] = field(default_factory=list)
 
     def get(self, *path: str) -> "Node | None":
@@ -85,7 +87,21 @@ def _read_line(line: str, line_start: int, column: int, current: Node) -> Node:
     is_anchor = rest.startswith("&") and " " not in rest
     if rest and not rest.startswith("#") and not is_anchor and not current.has_value and not current.children:
         current.has_value, current.value_start = True, line_start + column
+        if rest.startswith("{"):
+            _read_flow_mapping(line, column + 1, current)
     return current
+
+
+def _read_flow_mapping(line: str, at: int, holder: Node) -> None:
+    """One that fits on its line: `limits: {nvidia.com/gpu: 2, memory: 8Gi}`."""
+    start, current = holder.line_start, holder
+    while entry := FLOW_ENTRY.match(line, at):
+        node = Node(entry[1], entry.start(1), start, start + entry.start(2), start + entry.end(2), True, current)
+        current.children.append(node)
+        at, node.after = entry.end(), node.end if entry[3] else start + entry.end()
+        current = node if entry[2] == "{" else current
+        for _ in entry[3]:
+            current = current.parent if current is not holder and current.parent else holder
 
 
 def scalar(text: str, node: Node | None) -> Word | None:
@@ -212,14 +228,16 @@ def append(node: Node, lines: Sequence[str]) -> Splice:
 def put(text: str, node: Node, path: Sequence[str], value: str | Sequence[str]) -> list[Splice]:
     """Sets the value at a path of keys, or adds lines there, and makes the keys that are missing.
 
-    Gives nothing where the path runs through a flow mapping.
+    Gives nothing where a key would have to be added to a flow mapping.
     """
     child = node.get(path[0])
-    if child and child.has_value:
-        old = scalar(text, child)
-        return [Splice(old.start, old.end, value)] if old and not path[1:] and isinstance(value, str) else []
     if child and path[1:]:
         return put(text, child, path[1:], value)
+    if child and child.has_value:
+        old = scalar(text, child)
+        return [Splice(old.start, old.end, value)] if old and isinstance(value, str) else []
+    if node.has_value:
+        return []
     if child:
         return [Splice(child.end, child.end, f" {value}") if isinstance(value, str) else append(child, value)]
     lines = [f"{'  ' * depth}{key}:" for depth, key in enumerate(path)]
@@ -231,4 +249,6 @@ def put(text: str, node: Node, path: Sequence[str], value: str | Sequence[str]) 
 
 
 def without(node: Node) -> Splice:
+    if node.after is not None:
+        return Splice(node.line_start + node.column, node.after, "")
     return Splice(max(node.line_start - 1, 0), node.end, "")

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from vdiag.facts.launch import Launch
 from vdiag.facts.lines import Line
-from vdiag.parsers.launch import describe
+from vdiag.parsers.launch import describe, loose
 from vdiag.parsers.launch.config_file import config_spans
 from vdiag.parsers.launch.forms import from_layout, from_python, layout_of, with_config
 from vdiag.parsers.launch.manifest import read_manifests
@@ -20,6 +20,7 @@ from vdiag.parsers.launch.words import shell_quote
 LITERALS = frozenset(
     {
         *("vllm serve", "vllm.entrypoints.", "ExecStart=", "LLM(", "EngineArgs("),
+        *("--model ", "--model=", '"--model"', "'--model'", '"serve"', "'serve'", '"Args": ['),
         *("docker run", "podman run", "nerdctl run", "container run", "apptainer ", "singularity "),
         *("command:", "args:", "entrypoint:", "Command:", "Args:", "- --", '- "--', "- '--"),
     }
@@ -68,14 +69,25 @@ def _in_document(lines: Sequence[Line]) -> Iterator[Launch]:
             found, done = _manifests_at(lines, texts, index, done)
         if not found and ANCHOR.search(text):
             found, done = _command_at(lines, texts, index)
+        if not found and (quoted := loose.from_list(texts, index) or loose.from_flags(texts, index)):
+            command, count = quoted
+            layout = layout_of(command, "shell")
+            found = [from_layout("shell", command, lines[index : index + count], layout)] if layout else []
+            done = index + count
         yield from found
 
 
 def _may_begin_launch(text: str) -> bool:
     if "LLM(" in text or "EngineArgs(" in text or YAML_COMMAND.match(text) or DESCRIBED_COMMAND.match(text):
         return True
+    if ("--model" in text and loose.FLAGS_ALONE.match(text)) or ("[" in text and _may_list_arguments(text)):
+        return True
     may_be_command = ("vllm" in text or " run" in text or " exec" in text) and 'File "' not in text
     return may_be_command and ANCHOR.search(text) is not None
+
+
+def _may_list_arguments(text: str) -> bool:
+    return ("vllm" in text or "--model" in text or '"Args"' in text) and loose.LIST.search(text) is not None
 
 
 def _command_at(lines: Sequence[Line], texts: Sequence[str], at: int) -> tuple[list[Launch], int]:

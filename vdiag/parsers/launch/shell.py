@@ -17,6 +17,7 @@ GAP = re.compile(
 SOUND_GAP = re.compile(r"(?:[ \t]|\\\n|[`^]\n|`#[^`\n]{0,200}`)*+")
 CONTINUED = re.compile(r"[ \t\xa0]*+[\\`^]")
 FLAG_AHEAD = re.compile(r"(?:--|[\u2013\u2014]-?)[a-z][a-z]|-[a-zO]{1,3}[ =\d.]")  # --port, -tp 2
+NAME_AHEAD = re.compile(r"\w[\w.-]{0,80}+/[\w./:-]{1,200}+(?<!\.sh)(?<!\.py)\s{1,40}--[a-z]")  # an image, then flags
 OPERATOR = re.compile(r"&&|\|\||\|&?|&(?!>)|;;?|[()`]")
 PLACEHOLDER = re.compile(r"<[A-Za-z][\w./-]{0,80}(?: [\w./-]{1,30}){0,4}>")  # <your-model>
 REDIRECTION = re.compile(
@@ -126,7 +127,7 @@ class Script:
         gap = text[before:start]
         if SOUND_GAP.fullmatch(gap):
             return True
-        if "\n" in gap and not CONTINUED.match(gap) and not FLAG_AHEAD.match(text, start):
+        if "\n" in gap and not (CONTINUED.match(gap) or FLAG_AHEAD.match(text, start) or NAME_AHEAD.match(text, start)):
             return False
         self._repair(before, start, _clean_gap(gap, False))
         return True
@@ -151,6 +152,7 @@ class Script:
             quoted |= part.quoted
         if self._at == start:  # a character that fits nowhere, such as a lone `>`
             value, self._at = text[start], start + 1
+        resolved &= quoted or value not in ("...", "\u2026")  # its author left something out
         return Word(value, resolved=resolved, quoted=quoted, content=self._content(start))
 
     def _part(self, so_far: str) -> Word | None:

@@ -25,7 +25,7 @@ PROMPT = re.compile(
 )
 # A word that can begin a command in the middle of a sentence.
 OPENING = re.compile(
-    r"(?<![^\s`:(\"'])(?:[A-Z_]\w{0,200}+=|(?:[\w.~-]{0,200}+/){0,20}(?:vllm|python[\d.]{0,5}|docker|podman)\s"
+    r"(?<![^\s`:(\"'])(?<!\$env:)(?:[A-Z_]\w{0,200}+=|(?:[\w.~-]{0,200}+/){0,20}(?:vllm|python[\d.]{0,5}|docker|podman)\s"
     r"|(?:sudo|nohup|srun|uv run|apptainer|singularity|nerdctl)\s|\./)"
 )
 ADVICE = re.compile(  # you could try `vllm serve ...`
@@ -62,7 +62,7 @@ def read_command_at(texts: Sequence[str], at: int) -> Command | None:
     first = at
     while first > 0 and at - first < _LONGEST and _leads_on(texts[first - 1]):
         first -= 1
-    rest = _following(texts, first, at)
+    rest = following_lines(texts, first, at)
     for column, in_sentence in _openings(texts[first], whole=first < at):
         body = "\n".join([texts[first][column:], *rest])
         if in_sentence and (mark := texts[first][column - 1]) in "`\"'":
@@ -73,7 +73,7 @@ def read_command_at(texts: Sequence[str], at: int) -> Command | None:
         prose_follows = body[layout.end :].partition("\n")[0].strip()[:1].isalpha()
         if (in_sentence or prose_follows) and not _has_substance(layout):
             continue
-        if layout.program and body.count("\n", 0, layout.program.start) > at - first and "run" not in texts[at]:
+        if body.count("\n", 0, layout.start) > at - first:
             continue  # a later command, which has an anchor of its own
         text = body[: layout.end].rstrip()
         text = text.rstrip(".,") if in_sentence and not text.endswith("..") else text
@@ -90,7 +90,7 @@ def _leads_on(text: str) -> bool:
     return text.rstrip().endswith("\\") or text.rstrip().endswith(('-c "', "-c '"))
 
 
-def _following(texts: Sequence[str], first: int, at: int) -> list[str]:
+def following_lines(texts: Sequence[str], first: int, at: int) -> list[str]:
     rest = []
     for index in range(first + 1, min(at + _LONGEST, len(texts))):
         text = texts[index]
