@@ -35,7 +35,9 @@ WIDE_LATENT_BLOCKS: Release = (0, 27)
 HYBRID_PREFIX_CACHING: Release = (0, 28)
 V2_RUNNER_SKIPS_FLOAT32_LOGITS: Release = (0, 28)
 V2_RUNNER_EVERYWHERE: Release = (0, 29)  # and from then on it estimates its graphs
+FINER_FP8_BLOCKS: Release = (0, 29)
 NULL_BLOCK_RESERVED: Release = (0, 29)
+V2_RUNNER_PROFILES_TOP_P: Release = (0, 33)
 PREFILL_CHECKPOINTS: Release = (0, 33)  # prefix caching keeps a third state; earlier for some kinds
 EXTENSIBLE_CACHE: Release = (0, 34)  # sized after warm-up; also the release of the larger default block
 
@@ -57,9 +59,7 @@ class BatchLimits(NamedTuple):
 
 
 def default_utilization(release: Release) -> float:
-    if release >= EXTENSIBLE_CACHE:
-        return 1.0
-    return budgeted_utilization(release)
+    return 1.0 if release >= EXTENSIBLE_CACHE else budgeted_utilization(release)
 
 
 def budgeted_utilization(release: Release) -> float:

@@ -102,11 +102,12 @@ def _as_quantized(model: Model, words: list[str], method: str) -> Model:
             return replace(model, quantization=uniform(FORMATS["fp8"]), doubt=0.5, notes=(note,))
     if format is None or any(name.startswith(format) for name in own):
         return model
+    if format == "fp8" and model.geometry.architecture.startswith("Qwen3") and "dynamic" not in words:
+        format = "fp8_block"  # as its makers publish it
     # Those who quantize a model with experts or recurrent layers differ in what they leave out.
     doubt = 0.08 if model.geometry.experts or model.geometry.state else 0.03
-    note = (
-        f"The weights are those of a usual {format.upper()} copy of this model. Its own files would give them exactly."
-    )
+    kind = format.partition("_")[0].upper()
+    note = f"The weights are those of a usual {kind} copy of this model. Its own files would give them exactly."
     return replace(model, quantization=uniform(FORMATS[format]), doubt=doubt, notes=(note,))
 
 

@@ -94,7 +94,7 @@ def stages(layers: int, pp: int) -> list[range]:
 def layout_of(setup: Setup, engine: Engine) -> Layout | None:
     """None for a model of whose cache nothing is known."""
     geometry = setup.model.geometry
-    entries = list(_entries(setup, engine))
+    entries = [entry for entry in _entries(setup, engine) if entry.spec.page]
     if not entries:
         return None
     if len({(entry.spec.kind, entry.spec.window) for entry in entries}) == 1:

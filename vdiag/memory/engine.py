@@ -11,6 +11,7 @@ from vdiag.knowledge.versions import Release
 from vdiag.memory.config_keys import Keys
 from vdiag.memory.geometry import Geometry
 from vdiag.memory.model import Model
+from vdiag.memory.splitting import check_split
 
 StateMode = Literal["none", "align", "all"]  # for how many of a request's blocks a recurrent state is kept
 AUTO_LENGTH = -1
@@ -70,7 +71,7 @@ def resolve(setup: Setup) -> Engine:
     args, release, geometry = Keys(setup.args), setup.release, setup.model.geometry
     tp, pp, dp = (_ranks(args, f"{kind}_parallel_size") for kind in ("tensor", "pipeline", "data"))
     context_parallel = _ranks(args, "decode_context_parallel_size")
-    _check_split(setup.model, tp, pp, context_parallel)
+    check_split(setup.model, tp, pp, context_parallel)
 
     kv_dtype = _kv_dtype(setup, args)
     v0 = _is_v0(setup, kv_dtype)
@@ -125,50 +126,6 @@ def modality_count(setup: Setup, modality: str) -> int | None:
     limit = Keys(setup.args).section("limit_mm_per_prompt").get(modality)
     limit = limit.get("count") if isinstance(limit, Mapping) else limit
     return limit if isinstance(limit, int) else None
-
-
-def why_not_split(geometry: Geometry, tp: int) -> str | None:
-    """What keeps vLLM from spreading the model over so many ranks."""
-    for attention in (geometry.attention_of(mixer) for mixer in sorted(set(geometry.mixers) - set("S-"))):
-        if attention.heads % tp:
-            return f"its {attention.heads} attention heads are not divisible by {tp}"
-        if attention.kv_heads % tp and tp % attention.kv_heads:
-            return f"its {attention.kv_heads} KV heads neither divide {tp} nor are divisible by it"
-    state = geometry.state
-    if state and (state.heads % tp or (state.groups > 1 and state.groups % tp)):
-        return f"the {state.heads} heads in {state.groups} groups of its recurrent layers are not divisible by {tp}"
-    return None
-
-
-def tp_sizes(geometry: Geometry, most: int = 64) -> tuple[int, ...]:
-    return tuple(
-        tp for tp in range(1, most + 1) if why_not_split(geometry, tp) is None and _splits_widths(geometry, tp)
-    )
-
-
-def _splits_widths(geometry: Geometry, tp: int) -> bool:
-    padded_vocab = -(-geometry.vocab // 64) * 64
-    return padded_vocab % tp == 0 and (geometry.ffn % tp == 0 or len(set(geometry.mixers)) > 1)
-
-
-def _check_split(model: Model, tp: int, pp: int, context_parallel: int) -> None:
-    if model.source == "log":
-        return
-    geometry = model.geometry
-    reason = why_not_split(geometry, tp)
-    if reason is None and not _splits_widths(geometry, tp):
-        reason = f"its vocabulary or feed-forward width is not divisible by {tp}"
-    if reason:
-        sizes = ", ".join(map(str, tp_sizes(geometry, 16)))
-        raise InputError(f"--tensor-parallel-size {tp} cannot split {model.name}: {reason}; use one of {sizes}")
-    if pp > geometry.layers:
-        raise InputError(f"--pipeline-parallel-size {pp} is more than the {geometry.layers} layers of {model.name}")
-    copies = tp if geometry.latent else max(1, tp // geometry.attention.kv_heads)
-    if copies % context_parallel:
-        raise InputError(
-            f"--decode-context-parallel-size {context_parallel} must divide {copies}, "
-            f"the number of ranks that hold the same KV cache at --tensor-parallel-size {tp}"
-        )
 
 
 def _count(args: Keys, name: str, default: int) -> int:
@@ -265,6 +222,8 @@ def _default_block_size(setup: Setup, args: Keys) -> int:
     if geometry.index:
         return geometry.index.block
     usual = 64 if release >= since.EXTENSIBLE_CACHE else 16
+    if geometry.attention.dim > 256 and setup.gpu.capability[0] == 9 and release >= (0, 31):
+        return 64 if "fp8" in _kv_dtype(setup, args) else usual  # such wide heads run on FlashAttention 4
     if not geometry.latent:
         return usual
     backend = args.text("attention_backend") or args.section("attention_config").text("backend")
@@ -305,8 +264,8 @@ def _states_per_request(setup: Setup) -> int:
     """With prefix caching: the running state, the last cached one, and in later releases one saved during prefill."""
     geometry = setup.model.geometry
     state = geometry.state
-    if state is None or not state.groups:
-        return 2
+    if state is None or not state.groups:  # of the kinds without groups, only the short convolution saves one
+        return 3 if state and not state.size and setup.release >= (0, 35) else 2
     first = (0, 29) if geometry.latent else (0, 32) if state.chunk else since.PREFILL_CHECKPOINTS
     return 3 if setup.release >= first else 2
 

@@ -1,6 +1,7 @@
 """What vLLM will print for a launch, and whether it will start."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from vdiag.facts.ledger import Amount, Ledger, Term
 from vdiag.facts.units import GIB, size_text
@@ -9,10 +10,18 @@ from vdiag.memory.cache import Layout, layout_of
 from vdiag.memory.config_keys import Keys
 from vdiag.memory.engine import AUTO_LENGTH, Engine, Setup, resolve
 from vdiag.memory.overhead import FITTED, Constants, Estimate
+from vdiag.memory.splitting import needs_whole_experts
 from vdiag.memory.usage import Measured, Usage, added, anchored, estimated
 
 _CUDA_CONTEXT = GIB // 2  # in use before vLLM's first measurement, so never free
 _ROUNDING = GIB // 200
+
+
+class GivenPool(NamedTuple):
+    """A KV cache that the user measured for a setup, in place of the estimated one."""
+
+    setup: Setup
+    size: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,13 +88,15 @@ class Forecast:
 
 
 def forecast(
-    setup: Setup, measured: Measured | None = None, pool: int | None = None, constants: Constants = FITTED
+    setup: Setup, measured: Measured | None = None, pool: GivenPool | None = None, constants: Constants = FITTED
 ) -> Forecast:
-    """`pool` is a measured KV cache, in place of the estimated one."""
     engine = resolve(setup)
     layout = layout_of(setup, engine)
     usages = estimated(setup, engine, constants) if measured is None else anchored(setup, engine, measured)
-    pools = _pools(setup, engine, usages, measured, pool)
+    pools = _pools(setup, engine, usages, measured)
+    if pool is not None:
+        shift = pool.size - forecast(pool.setup, measured, None, constants).kv_cache.size
+        pools = [Estimate(round(each.size) + shift) for each in pools]
 
     def blocks_at(shift: float) -> int:
         override = Keys(setup.args).count("num_gpu_blocks_override")
@@ -101,7 +112,7 @@ def forecast(
         length = layout.longest(blocks, length) or length
     result = Forecast(
         problem=None,
-        ledger=_ledger(setup, engine, usages[0], pools[0], measured, given=pool is not None),
+        ledger=_ledger(setup, engine, usages[0], pools[0], measured, given=pool is not None and pool.setup == setup),
         engine=engine,
         max_model_len=length,
         layout=layout,
@@ -109,7 +120,9 @@ def forecast(
         blocks_range=(blocks_at(gap - pools[0].below), blocks_at(gap + pools[0].above)),
         context_limit=limit,
     )
-    problem = _refusal(setup, engine, limit) or _shortage(setup, result, usages, pools, given=pool is not None)
+    has_started = measured is not None and measured.setup == setup and measured.ledger.get("kv_cache") is not None
+    refusal = None if has_started else _refusal(setup, engine, limit)
+    problem = refusal or _shortage(setup, result, usages, pools, given=pool is not None)
     return replace(result, problem=problem)
 
 
@@ -129,14 +142,11 @@ def _context_limit(setup: Setup, engine: Engine, measured: Measured | None) -> i
     )
 
 
-def _pools(
-    setup: Setup, engine: Engine, usages: list[Usage], measured: Measured | None, pool: int | None
-) -> list[Estimate]:
+def _pools(setup: Setup, engine: Engine, usages: list[Usage], measured: Measured | None) -> list[Estimate]:
     if fixed := Keys(setup.args).count("kv_cache_memory_bytes"):
-        return [Estimate(fixed if pool is None else pool)] * len(usages)
+        return [Estimate(fixed)] * len(usages)
     anchor = measured if measured is not None and measured.ledger.get("kv_cache") else None
-    pools = [_pool(setup, engine, usage, anchor) for usage in usages]
-    return pools if pool is None else [Estimate(pool + each.size - pools[0].size) for each in pools]
+    return [_pool(setup, engine, usage, anchor) for usage in usages]
 
 
 def _pool(setup: Setup, engine: Engine, usage: Usage, anchor: Measured | None) -> Estimate:
@@ -168,6 +178,9 @@ def _refusal(setup: Setup, engine: Engine, limit: int) -> str | None:
         return f"--max-model-len {engine.length:,} is above the model's limit of {limit:,} tokens, which vLLM refuses"
     if setup.args.get("dtype") == "bfloat16" and engine.capability < (8, 0):
         return f"{setup.gpu.name} has no bfloat16; use --dtype float16"
+    ranks = engine.tp * engine.dp
+    if not engine.expert_parallel and needs_whole_experts(setup.model, setup.release, ranks):
+        return f"its experts cannot be sliced among {ranks} GPUs; add --enable-expert-parallel"
     budgeted = not engine.extensible and engine.release >= (0, 9, 2)
     if budgeted and setup.gpu.cuda_total * (1 - engine.utilization) < _CUDA_CONTEXT // 2:
         return f"--gpu-memory-utilization {engine.utilization:g} asks for more than is free once CUDA has started"

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from vdiag.facts.ledger import Amount
 from vdiag.facts.units import MIB
-from vdiag.memory.engine import Engine, Setup, modality_count, tp_sizes
+from vdiag.knowledge.versions import Release
+from vdiag.memory.engine import Engine, Setup, modality_count
 from vdiag.memory.forecast import Forecast
+from vdiag.memory.splitting import split_args, tp_sizes
 
 Args = Mapping[str, Any]
 _WORTH_SAYING = 32 * MIB
@@ -27,6 +29,7 @@ class Lever:
     summary: str
     set: Args
     cost: str
+    price: int
     gain: Amount | None  # of KV cache on each GPU; None where the same bytes hold more, or where it is not known
     tokens: int | None  # "GPU KV cache size" afterwards
     concurrency: float | None  # requests of full length afterwards
@@ -48,6 +51,10 @@ def changes(setup: Setup, engine: Engine, sequences: int, encoder: str = "") -> 
     if engine.kv_dtype in ("auto", "bfloat16", "float16") and _can_use_fp8_cache(setup, engine):
         cost = "Can lower accuracy, most at long context; test it."
         yield Change("kv_dtype", "Keep the KV cache in FP8", {"kv_cache_dtype": "fp8"}, cost, 5)
+    if (copies := _cache_copies(setup, engine)) > engine.context_parallel:
+        cost = "Adds traffic between the GPUs at each step, and needs an attention backend that supports it."
+        args = {"decode_context_parallel_size": copies}
+        yield Change("context_parallel", f"Spread each request over {copies} GPUs", args, cost, 4)
     if not budgeted:
         return
     if sequences < engine.sequences:
@@ -67,9 +74,12 @@ def changes(setup: Setup, engine: Engine, sequences: int, encoder: str = "") -> 
         cost = "Requests with video are refused; images still work."
         yield Change("video", "Turn video input off", {"limit_mm_per_prompt": {"video": 0}}, cost, 2)
     if (encoder or tower) and modality_count(setup, "image") != 0:
-        text_only: Args = {"limit_mm_per_prompt": {"image": 0, "video": 0}}
-        text_only = {"language_model_only": True} if setup.release >= (0, 17) else text_only
-        yield Change("multimodal", "Serve text only", text_only, "Requests with images or video are refused.", 8)
+        cost = "Requests with images or video are refused."
+        yield Change("multimodal", "Serve text only", text_only_args(setup.release), cost, 8)
+
+
+def text_only_args(release: Release) -> Args:
+    return {"language_model_only": True} if release >= (0, 17) else {"limit_mm_per_prompt": {"image": 0, "video": 0}}
 
 
 def _can_use_fp8_cache(setup: Setup, engine: Engine) -> bool:
@@ -77,6 +87,14 @@ def _can_use_fp8_cache(setup: Setup, engine: Engine) -> bool:
     if setup.model.geometry.latent:
         return engine.capability >= (9, 0) and setup.release >= (0, 10, 2)
     return engine.capability >= (8, 0) and (engine.v0 or engine.capability[0] == 9 or setup.release >= (0, 10, 2))
+
+
+def _cache_copies(setup: Setup, engine: Engine) -> int:
+    """How many ranks hold the same cache, where decode context parallelism can share it out among them."""
+    geometry = setup.model.geometry
+    if set(geometry.mixers) != {"F"} or setup.release < (0, 12) or engine.capability < (9, 0):
+        return 1
+    return engine.tp if geometry.latent else max(1, engine.tp // geometry.attention.kv_heads)
 
 
 def _fewer_batched_tokens(setup: Setup, engine: Engine) -> int | None:
@@ -97,11 +115,12 @@ def _other_changes(setup: Setup, now: Forecast) -> Iterator[Change]:
         length = round_length(now.max_model_len // 2) if now.layout and now.max_model_len >= 8192 else 0
     if length:
         cost = f"Requests longer than {length:,} tokens are refused."
-        yield Change("length", f"Limit the context to {length:,} tokens", {"max_model_len": length}, cost, 6)
+        yield Change("length", f"Limit the context to {length:,} tokens", {"max_model_len": length}, cost, 4)
     sizes = (2 * engine.tp,) if setup.model.source == "log" else tp_sizes(setup.model.geometry, 16)
     if tp := next((size for size in sizes if size > engine.tp and size % engine.context_parallel == 0), None):
         cost = f"Needs {tp * engine.pp * engine.dp} GPUs, not {engine.gpus}."
-        yield Change("tensor_parallel", f"Split the model over {tp} GPUs", {"tensor_parallel_size": tp}, cost, 10)
+        args = {"tensor_parallel_size": tp, **split_args(setup.model, setup.release, tp, engine.dp)}
+        yield Change("tensor_parallel", f"Split the model over {tp} GPUs", args, cost, 10)
 
 
 def round_length(length: int) -> int:
@@ -132,7 +151,7 @@ def _lever(setup: Setup, now: Forecast, change: Change, what_if: Callable[[Args]
     if setup.model.source == "log" and needs_shape and gain < _WORTH_SAYING:
         if change.name not in ("video", "multimodal"):
             return None
-        return Lever(change.name, change.summary, change.set, change.cost, None, None, None, None, now.fits)
+        return Lever(*change, None, None, None, None, now.fits)
     before, then = now.requests_at(now.max_model_len), after.requests_at(now.max_model_len)
     factor = then / before if before and then is not None and change.name != "length" else None
     helps = gain >= _WORTH_SAYING or (factor or 0) > 1.01 or (after.fits and not now.fits)
@@ -140,10 +159,7 @@ def _lever(setup: Setup, now: Forecast, change: Change, what_if: Callable[[Args]
         return None
     amount = _gain(now, after, gain, exact=change.name == "utilization") if gain >= _WORTH_SAYING else None
     return Lever(
-        change.name,
-        change.summary,
-        change.set,
-        change.cost,
+        *change,
         amount,
         after.kv_tokens,
         after.max_concurrency,

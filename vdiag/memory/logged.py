@@ -109,20 +109,20 @@ def model_of(setup: Setup, run: Run | None) -> Model:
     if run is None:
         return named or stand_in(name, setup.args, None)
     architecture = value_of(run.settings.get("architecture"))
-    if named is not None and _agreement(replace(setup, model=named), run) is not False:
+    if named is not None and agreement(replace(setup, model=named), run) is not False:
         return named
     of_class = builtin.by_architecture(str(architecture), name, method) if architecture else []
-    agreeing = [model for model in of_class if _agreement(replace(setup, model=model), run)]
+    agreeing = [model for model in of_class if agreement(replace(setup, model=model), run)]
     # Sizes of one family can share a cache layout, so a match needs them all to have the same layers.
     if len({(model.geometry.mixers, model.geometry.hidden, model.geometry.attention) for model in agreeing}) == 1:
         return min(agreeing, key=lambda model: _weights_gap(replace(setup, model=model), run) or 0)
     return stand_in(name, setup.args, run)
 
 
-def _agreement(setup: Setup, run: Run) -> bool | None:
+def agreement(setup: Setup, run: Run) -> bool | None:
     """None when the log has no figure to compare."""
     try:
-        gaps = [(cache_gap(setup, run), 0.04), (_weights_gap(setup, run), 0.1 + 3 * setup.model.doubt)]
+        gaps = [(_cache_gap(setup, run), 0.04), (_weights_gap(setup, run), 0.1 + 3 * setup.model.doubt)]
     except InputError:
         return None  # the launch itself is at fault, as with a TP size that does not divide the heads
     checks = [gap <= limit for gap, limit in gaps if gap is not None]
@@ -134,9 +134,9 @@ def _weights_gap(setup: Setup, run: Run) -> float | None:
     return abs(estimated(setup, resolve(setup))[0].weights.size / logged - 1) if logged else None
 
 
-def cache_gap(setup: Setup, run: Run) -> float | None:
+def _cache_gap(setup: Setup, run: Run) -> float | None:
     """How far the cost of one full request is from what the log shows, beyond the rounding of its figures."""
-    logged, layout = request_bytes(run), layout_of(setup, resolve(setup))
+    logged, layout = _request_bytes(run), layout_of(setup, resolve(setup))
     length = _length(run, setup.args)
     if logged is None or layout is None or length is None:
         return None
@@ -145,7 +145,7 @@ def cache_gap(setup: Setup, run: Run) -> float | None:
     return max(abs(layout.bytes_for(length) / logged - 1) - rounding, 0)
 
 
-def request_bytes(run: Run) -> float | None:
+def _request_bytes(run: Run) -> float | None:
     """What one request of full length takes of the cache, by the log alone."""
     memory = run.memory
     if needed := value_of(memory.kv_needed):
@@ -170,13 +170,13 @@ def _length(run: Run, args: Mapping[str, Any]) -> int | None:
 def stand_in(name: str, args: Mapping[str, Any], run: Run | None) -> Model:
     """One attention layer that costs per token what the log shows, and nothing else."""
     length = _length(run, args) if run else None
-    per_request = request_bytes(run) if run else None
+    per_request = _request_bytes(run) if run else None
     dim = 0
     if per_request and length:
         keys = Keys(args)
         value_bytes = 1 if "8" in keys.text("kv_cache_dtype") else 4 if keys.text("dtype") == "float32" else 2
         ranks = keys.ratio("decode_context_parallel_size", default=1)
-        dim = max(1, round(per_request / length * ranks / (2 * value_bytes)))
+        dim = _roundest(per_request / length * ranks / (2 * value_bytes))
     geometry = Geometry(
         architecture=str(value_of(run.settings.get("architecture")) or "") if run else "",
         hidden=0,
@@ -188,6 +188,12 @@ def stand_in(name: str, args: Mapping[str, Any], run: Run | None) -> Model:
         attention=Attention(1, 1, dim),
     )
     return Model(name, "log", geometry)
+
+
+def _roundest(size: float) -> int:
+    """Real sizes are multiples of a head's, and the log's figures are rounded."""
+    nearest = (round(size / step) * step for step in (1024, 256, 64))
+    return next((each for each in nearest if abs(each - size) < 0.0005 * size), max(1, round(size)))
 
 
 def measured(setup: Setup, run: Run, ledger: Ledger) -> Measured | None:
@@ -216,7 +222,7 @@ def measured(setup: Setup, run: Run, ledger: Ledger) -> Measured | None:
 
 def _blocks(run: Run, setup: Setup, layout: Layout, pool: int) -> int | None:
     """The blocks that the log's tokens or concurrency stand for, if those are near what its pool would hold."""
-    per_request, length = request_bytes(run), _length(run, setup.args)
+    per_request, length = _request_bytes(run), _length(run, setup.args)
     if not (per_request and length) or run.memory.kv_needed is not None:
         return None
     blocks = round(pool / per_request * layout.blocks_for(length))

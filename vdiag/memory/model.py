@@ -1,6 +1,6 @@
 """A model as the planner knows it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -9,9 +9,9 @@ from vdiag.knowledge import architectures
 from vdiag.memory.config import geometry_of, outer_keys, text_keys
 from vdiag.memory.config_keys import Keys
 from vdiag.memory.geometry import Geometry
+from vdiag.memory.headers import Part, StoredTensor, stored_parts
 from vdiag.memory.quantization import Quantization, UnknownFormat, quantization_of
 
-Part = Literal["embedding", "head", "layers", "experts", "tower", "draft"]
 # "log" is a stand-in whose cache costs what a log shows, and of which nothing else is known.
 Source = Literal["headers", "config", "table", "log"]
 
@@ -31,7 +31,7 @@ def from_config(
     name: str,
     config: Mapping[str, Any],
     quant_config: Mapping[str, Any] | None = None,
-    stored: Mapping[Part, int] | None = None,
+    tensors: Iterable[StoredTensor] = (),
 ) -> Model:
     """`quant_config` is the separate file that some checkpoints have instead of a `quantization_config`."""
     outer, keys = outer_keys(config), text_keys(config)
@@ -39,6 +39,7 @@ def from_config(
     settings = next((section.values for section in sections if section.values), quant_config or {})
     try:
         geometry = geometry_of(config)
+        stored = stored_parts(tensors, geometry.layers)
         try:
             quantization = quantization_of(settings, geometry)
         except UnknownFormat:
@@ -47,7 +48,7 @@ def from_config(
             quantization = Quantization()
     except InputError as error:
         raise InputError(f"the config of {name}: {error}") from None
-    model = Model(name, "headers" if stored else "config", geometry, quantization, stored or {})
+    model = Model(name, "headers" if stored else "config", geometry, quantization, stored)
 
     family = keys.text("model_type")
     if family not in architectures.CHECKED:

@@ -16,7 +16,6 @@ class Constants:
     """All that is fitted to real start-ups. benchmarks/memory_sources.py refits them with one source left out."""
 
     sorting_sampler: float = 38.0  # bytes for each logit, while top-p sorts them
-    triton_sampler: float = 14.0  # bytes for each logit, in the kernel that does not sort
     copies_in_sampling: float = 2.5  # of the batch's hidden states that outlive the forward pass
     copies_in_forward: float = 4.0  # of the hidden states, beside the feed-forward block's three buffers
     copies_in_tower: float = 8.0  # of a vision tower's hidden states
@@ -29,6 +28,7 @@ class Constants:
 
 
 FITTED = Constants()
+_PLAIN_SAMPLER = 2 + 3 * 4  # bytes for each logit without sorting: itself, a float32 copy, its probability, and noise
 
 
 class Estimate(NamedTuple):
@@ -60,7 +60,7 @@ def activations(setup: Setup, engine: Engine, stage: int, constants: Constants) 
         logits = engine.sequences * geometry.vocab
         usual.append(logits * _bytes_per_logit(engine, constants) + beside)
         if not engine.v0 and engine.release < since.NO_FLASHINFER_SAMPLER:  # the official image has FlashInfer
-            certain.append(logits * constants.triton_sampler + beside)
+            certain.append(logits * _PLAIN_SAMPLER + beside)
         else:
             certain += usual
     if stage == 0 and engine.compiled and engine.release >= since.COMPILE_COPIES_EMBEDDING and not encoder:
@@ -101,9 +101,10 @@ def _has_nvswitch(setup: Setup) -> bool:
 
 
 def _bytes_per_logit(engine: Engine, constants: Constants) -> float:
-    if engine.v2_runner:  # it samples in place: the logits, their gathered copy, and at first a float32 copy
+    if engine.v2_runner and engine.release < since.V2_RUNNER_PROFILES_TOP_P:
+        # The logits, their gathered copy, and at first a float32 copy.
         return 2 + 2 * (engine.tp > 1) + 4 * (engine.release < since.V2_RUNNER_SKIPS_FLOAT32_LOGITS)
-    size = constants.triton_sampler if engine.release >= since.TRITON_SAMPLER else constants.sorting_sampler
+    size = _PLAIN_SAMPLER if engine.release >= since.TRITON_SAMPLER else constants.sorting_sampler
     return size + (engine.dtype_bytes - 2) + (6 if engine.draft_tokens else 0)
 
 

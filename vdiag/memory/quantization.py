@@ -89,7 +89,7 @@ _SPELLINGS: dict[Role, tuple[str, ...]] = {
 _GEMMA4_SPELLINGS = {"shared": ("mlp.up_proj",), "experts": ("experts.0.up_proj", "moe.experts.0.up_proj")}
 _KDA_SPELLINGS = {"state_in": ("self_attn.q_proj",), "state_out": ("self_attn.o_proj",)}
 REPEATED_GROUP = re.compile(r"\)[*+{]")  # (a+)+
-_MOST_REPEATS = 4
+_MOST_REPEATS, _MOST_CHOICES = 4, 12
 
 
 def uniform(format: Format, roles: Iterable[Role] = LAYER_ROLES) -> Quantization:
@@ -130,7 +130,9 @@ def _compile(expression: str) -> re.Pattern[str]:
     """The expression comes from a stranger's file, so one that could take very long is refused."""
     branches = expression.split("|") if "(" not in expression else [expression]
     repeats = max(sum(map(branch.count, "*+{")) for branch in branches)
-    if REPEATED_GROUP.search(expression) or repeats > _MOST_REPEATS + expression.count("d+"):
+    repeats -= expression.count(r"\d+")  # a layer's number is short
+    choices = expression.count("(") + expression.count("?")
+    if REPEATED_GROUP.search(expression) or repeats > _MOST_REPEATS or choices > _MOST_CHOICES:
         raise InputError(f"the pattern {expression!r:.60} in quantization_config is too costly to match")
     try:
         return re.compile(expression)

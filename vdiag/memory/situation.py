@@ -17,11 +17,12 @@ from vdiag.knowledge.gpus import GpuModel
 from vdiag.knowledge.versions import NEWEST_VLLM, release
 from vdiag.memory import logged
 from vdiag.memory.cache import layout_of
-from vdiag.memory.engine import Setup, resolve, tp_sizes
-from vdiag.memory.forecast import Forecast, forecast
+from vdiag.memory.engine import Setup, resolve
+from vdiag.memory.forecast import Forecast, GivenPool, forecast
 from vdiag.memory.ledger import from_log
 from vdiag.memory.levers import Lever, levers
 from vdiag.memory.model import Model
+from vdiag.memory.splitting import split_args, tp_sizes
 from vdiag.memory.usage import Measured
 
 MOST_GPUS = 64
@@ -31,10 +32,7 @@ _USABLE_LENGTH = 8192
 class Split(NamedTuple):
     tp: int
     pp: int
-
-    @property
-    def args(self) -> dict[str, int]:
-        return {"tensor_parallel_size": self.tp, "pipeline_parallel_size": self.pp}
+    args: dict[str, Any]  # the changes to the launch that give it
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +40,7 @@ class Situation:
     setup: Setup
     measured: Measured | None = None
     run: Run | None = None
-    pool: int | None = None  # a measured KV cache, given in place of a log
+    pool: GivenPool | None = None
 
     @property
     def knows_model(self) -> bool:
@@ -105,7 +103,7 @@ class Situation:
 
     def weights(self) -> Amount | None:
         """On each GPU."""
-        sized = self if self.setup.gpu.cuda_total else self._on(self.setup.gpu._replace(cuda_total=1))
+        sized = self if self.setup.gpu.cuda_total else self.on_gpu(self.setup.gpu._replace(cuda_total=1))
         result = sized.forecast()
         return result.weights if result is not None and result.weights.size else None
 
@@ -115,10 +113,11 @@ class Situation:
     def splits(self) -> Iterator[Split]:
         """From the fewest GPUs up. Tensor parallelism comes first, and stays within a node of eight."""
         sizes = [tp for tp in self.valid_tp_sizes() if tp <= 8] or [1, 2, 4, 8]
-        for tp in sizes:
-            yield Split(tp, 1)
-        for pp in range(2, MOST_GPUS // sizes[-1] + 1):
-            yield Split(sizes[-1], pp)
+        stages = range(2, MOST_GPUS // sizes[-1] + 1)
+        for tp, pp in [*((tp, 1) for tp in sizes), *((sizes[-1], pp) for pp in stages)]:
+            wanted = {"tensor_parallel_size": tp, "pipeline_parallel_size": pp}
+            changed = {name: size for name, size in wanted.items() if self.setup.args.get(name, 1) != size}
+            yield Split(tp, pp, changed | split_args(self.setup.model, self.setup.release, tp))
 
     def smallest_split(self) -> Split | None:
         """The fewest of these GPUs that hold the weights and one request of up to 8,192 tokens."""
@@ -152,7 +151,7 @@ class Situation:
             return ""
         return value_of(self.run.memory.encoder_modality) or "image"
 
-    def _on(self, gpu: GpuModel) -> "Situation":
+    def on_gpu(self, gpu: GpuModel) -> "Situation":
         return replace(self, setup=replace(self.setup, gpu=gpu))
 
 

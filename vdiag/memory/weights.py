@@ -12,7 +12,8 @@ from vdiag.memory.cache import stages
 from vdiag.memory.config_keys import Keys
 from vdiag.memory.engine import Engine, Setup, modality_count
 from vdiag.memory.geometry import Experts, Geometry, Tower
-from vdiag.memory.model import Model, Part
+from vdiag.memory.headers import Part
+from vdiag.memory.model import Model
 from vdiag.memory.quantization import FORMATS, METHOD_FORMATS, Format, Quantization, Role, uniform
 
 
@@ -88,6 +89,9 @@ def _loaded(model: Model, placement: _Placement, stage: int) -> dict[Part, int]:
     parts = _parts(geometry, quantization, placement, stage)
     if model.stored:
         expected = _parts(geometry, model.quantization, _Placement(drafts=True), 0)
+        if "experts" not in model.stored:  # this family's tensor names do not tell them from the rest
+            for counts in (expected, parts):
+                counts["layers"] += counts.pop("experts", 0)
         for part, stored in model.stored.items():
             if expected[part]:
                 parts[part] = round(parts[part] * stored / expected[part])

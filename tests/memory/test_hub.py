@@ -1,0 +1,129 @@
+"""The hub's client reads its settings when it is imported, so each plan here is a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from hashlib import sha1
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.memory.shapes import header_bytes, llama, llama_tensors
+
+TOKEN = "hf_" + "t" * 34
+TENSORS = [(name, "U8" if ".layers." in name else dtype, shape) for name, dtype, shape in llama_tensors()]
+SHARDS = {"model-1.safetensors": TENSORS[:100], "model-2.safetensors": TENSORS[100:]}
+WEIGHT_MAP = {tensor[0]: name for name, tensors in SHARDS.items() for tensor in tensors}
+FILES = {
+    "config.json": json.dumps(llama()).encode(),
+    "model.safetensors.index.json": json.dumps({"weight_map": WEIGHT_MAP}).encode(),
+    **{name: header_bytes(tensors) for name, tensors in SHARDS.items()},
+}
+
+
+class Hub(BaseHTTPRequestHandler):
+    """A stand-in that serves FILES as every repository, but for those named for a failure."""
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def do_HEAD(self):
+        name = self.path.rpartition("/")[2]
+        self.server.requests.append((self.command, name, self.headers["Range"]))
+        if "/gated/" in self.path and self.headers["Authorization"] != f"Bearer {TOKEN}":
+            return self.reply(401, error="GatedRepo")
+        if "/absent/" in self.path or self.path.startswith("/Qwen/"):
+            return self.reply(404, error="RepoNotFound")
+        if "/busy/" in self.path:
+            return self.reply(503)
+        return self.reply(200, FILES[name]) if name in FILES else self.reply(404, error="EntryNotFound")
+
+    def reply(self, status, body=b"", error=""):
+        self.send_response(status)
+        self.send_header("X-Error-Code", error)
+        self.send_header("X-Repo-Commit", "c" * 40)
+        self.send_header("ETag", f'"{sha1(body).hexdigest()}"')
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return body
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.requests = []
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def plan(hub, tmp_path):
+    def run(model, **variables):
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("HF_") and "proxy" not in name.lower()
+        }
+        env |= {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+        }
+        command = [sys.executable, "-m", "vdiag", "plan", model, "--gpu", "h100", "--json"]
+        return subprocess.run(command, env=env | variables, capture_output=True, text=True, timeout=60)
+
+    return run
+
+
+def test_only_the_config_and_the_headers_are_fetched_and_the_cache_serves_offline(plan, hub):
+    done = plan("org/model")
+    assert (done.stderr, json.loads(done.stdout)["weights_gib"]) == ("", pytest.approx(8.49, abs=0.01))
+    weights = [request for request in hub.requests if request[1].endswith(".safetensors")]
+    assert len(weights) == 2
+    assert all(wanted.startswith("bytes=0-") for _, _, wanted in weights)
+
+    hub.requests.clear()
+    offline = json.loads(plan("org/model", HF_HUB_OFFLINE="1").stdout)
+    assert hub.requests == []
+    assert "worked out from the config" in " ".join(offline["notes"])
+
+
+def test_the_token_opens_a_gated_model_and_is_not_shown(plan):
+    done = plan("org/gated", HF_TOKEN=TOKEN)
+    assert done.returncode == 0
+    assert TOKEN not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("model", "variables", "cause"),
+    [
+        ("org/gated", {}, "org/gated is gated"),
+        ("org/absent", {}, "the hub has no model org/absent"),
+        ("org/busy", {}, "the hub answered 503"),
+        ("org/model", {"HF_HUB_OFFLINE": "1"}, "HF_HUB_OFFLINE is set"),
+    ],
+)
+def test_a_hub_failure_is_one_line_that_names_the_cause(plan, model, variables, cause):
+    done = plan(model, **variables)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+
+
+def test_a_hub_that_is_down_is_one_line(plan, hub):
+    hub.shutdown()
+    hub.server_close()
+    done = plan("org/model")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "cannot reach the hub" in done.stderr
+
+
+def test_a_built_in_model_is_planned_when_the_hub_fails(plan):
+    result = json.loads(plan("Qwen/Qwen3-8B").stdout)
+    assert result["weights_gib"] == pytest.approx(15.27, abs=0.01)
+    assert "built-in" in " ".join(result["notes"])

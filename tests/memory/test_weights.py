@@ -1,0 +1,53 @@
+import pytest
+
+from tests.memory.shapes import llama, setup_of
+from vdiag.facts.units import GIB
+from vdiag.memory.forecast import forecast
+
+MTP = {"method": "mtp", "num_speculative_tokens": 1}
+
+
+def weights_gib(*model, **args):
+    return forecast(setup_of(*model, **args)).weights.size / GIB
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "args", "logged"),
+    [
+        # "Model loading took", from public logs.
+        ("Qwen2.5-7B-Instruct", "h100", {}, 14.2488),
+        ("Qwen3-0.6B", "4090", {}, 1.12),
+        ("Llama-3.1-8B-Instruct", "h100", {"dtype": "float32"}, 29.98),
+        ("Llama-3.1-8B-Instruct", "h100", {"quantization": "fp8"}, 8.49),
+        ("Llama-3.1-8B-Instruct", "h100", {"pipeline_parallel_size": 4}, 4.26),
+        ("Qwen2.5-14B-Instruct-AWQ", "a5000", {}, 9.3795),
+        ("Meta-Llama-3.1-8B-Instruct-quantized.w4a16", "h100", {}, 5.38),
+        ("Llama-3.3-70B-Instruct-FP8-dynamic", "h100", {"tensor_parallel_size": 4}, 16.96),
+        ("Mistral-Small-3.1-24B-Instruct-2503", "h100", {}, 44.76),
+        ("Llama-4-Scout-17B-16E-Instruct", "h100", {"tensor_parallel_size": 4}, 53.12),
+        ("gpt-oss-20b", "h100", {}, 13.64),
+        ("MiniMax-M2.7", "b200", {"tensor_parallel_size": 2}, 107.32),
+        ("MiniMax-M2.7", "a100", {"tensor_parallel_size": 4}, 54.58),
+        ("DeepSeek-V3-0324", "b300", {"data_parallel_size": 8, "enable_expert_parallel": True}, 96.23),
+        ("gemma-4-26B-A4B-it", "gb10", {"language_model_only": True}, 47.47),
+        ("Qwen3.8-27B", "h100", {"speculative_config": MTP}, 51.89),
+    ],
+)
+def test_weights_are_within_one_percent_of_what_vllm_logged(model, gpu, args, logged):
+    assert weights_gib(model, gpu, **args) == pytest.approx(logged, rel=0.01)
+
+
+def test_a_repacked_checkpoint_is_inside_the_range():
+    low, high = forecast(setup_of("Qwen3-14B-AWQ", "4090", "0.32.0")).weights.bounds
+    assert low < 9.44 * GIB < high  # a public log; 1.5% above the estimate
+
+
+def test_offloaded_weights_leave_the_gpu():
+    assert weights_gib(llama()) - weights_gib(llama(), cpu_offload_gb=4) == pytest.approx(4)
+
+
+def test_lora_slots_are_counted_with_the_weights():
+    # Per layer, rank x (inputs + outputs) of qkv, o, gate and up, down: 10240 + 8192 + 32768 + 18432.
+    slots = 4 * 64 * 32 * 69632 * 2 / GIB
+    extra = weights_gib(llama(), enable_lora=True, max_loras=4, max_lora_rank=64) - weights_gib(llama())
+    assert extra == pytest.approx(slots)
