@@ -10,14 +10,22 @@ from vdiag.facts.errors import InputError
 from vdiag.facts.release import VERSION as __version__
 
 if TYPE_CHECKING:
+    from vdiag.api.diagnose import Diagnosis, diagnose
+    from vdiag.api.explain import explain
     from vdiag.api.investigate import investigate
     from vdiag.api.lab import lab
+    from vdiag.api.plan import Plan, plan
     from vdiag.api.probe import probe
     from vdiag.api.record import record
     from vdiag.api.report import report
 
 # Each verb loads on first use, so that a command pays only for what it runs.
 _HOMES: dict[str, str] = {
+    "Diagnosis": "diagnose",
+    "diagnose": "diagnose",
+    "explain": "explain",
+    "Plan": "plan",
+    "plan": "plan",
     "investigate": "investigate",
     "lab": "lab",
     "probe": "probe",
@@ -26,10 +34,15 @@ _HOMES: dict[str, str] = {
 }
 
 __all__ = [
+    "Diagnosis",
     "InputError",
+    "Plan",
     "__version__",
+    "diagnose",
+    "explain",
     "investigate",
     "lab",
+    "plan",
     "probe",
     "record",
     "report",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from vdiag.facts.launch import Launch
 from vdiag.facts.lines import Line
 from vdiag.facts.machine import HostEvent, Machine
+from vdiag.facts.recording import Recording
 from vdiag.facts.run import Run
 
 
@@ -15,4 +16,5 @@ class Incident:
     launches: tuple[Launch, ...] = ()  # pasted or given; none is rebuilt from a log
     machine: Machine = field(default_factory=Machine)
     events: tuple[HostEvent, ...] = ()
+    recording: Recording | None = None
     notes: tuple[str, ...] = ()  # what was cut or passed over in reading

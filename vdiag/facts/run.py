@@ -61,6 +61,7 @@ class Failure:
     # "wrapper" only reports that something else failed; "handled" was logged by a program that went on.
     role: Literal["fault", "wrapper", "handled"] = "fault"
     repeats: tuple[Record, ...] = ()  # the same exception, printed again or by other ranks
+    chain: int = 0  # shared by exceptions that were raised from one another
 
     @property
     def text(self) -> str:
@@ -109,6 +110,7 @@ class Run:
     outcome: Outcome
     phase: Phase | None = None  # where it failed or stopped
     ready: Line | None = None  # the first sign that it came up
+    waits: tuple[Line, ...] = ()  # what shows that it stalled
     version: Seen[str] | None = None
     args: Mapping[str, Seen[Any]] = field(default_factory=dict)  # the arguments as logged, named as in `Launch.args`
     # Values in effect, from the engine's configuration and later lines, under the same names. Also "architecture",

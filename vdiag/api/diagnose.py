@@ -1,0 +1,96 @@
+"""`diagnose`: evidence to a verdict."""
+
+import os
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from vdiag.api.evidence import gather, is_empty, stored_verdict
+from vdiag.facts.errors import InputError
+from vdiag.facts.finding import Verdict
+from vdiag.rules.judge import judge
+from vdiag.views.json_form import finding_json, verdict_json
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Diagnosis:
+    """The verdict on an incident. It displays itself in a terminal and in a notebook."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict  # internal
+
+    @property
+    def outcome(self) -> str:
+        """Of the last run: "failed", "ready", "stalled" or "incomplete"."""
+        return self.verdict.last.outcome
+
+    @property
+    def cause(self) -> str | None:
+        """The id of the last run's root cause."""
+        return self.verdict.last.cause
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return asdict(self.verdict.last.headline)
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        """The last run's findings, as in the JSON."""
+        return [finding_json(finding) for finding in self.verdict.last.findings]
+
+    @property
+    def lines(self) -> "DataFrame":
+        """One row per log line."""
+        from vdiag.views.frames import lines_frame
+
+        return lines_frame(self.verdict)
+
+    @property
+    def phases(self) -> "DataFrame":
+        """One row per process and phase."""
+        from vdiag.views.frames import phases_frame
+
+        return phases_frame(self.verdict)
+
+    @property
+    def ledger(self) -> "DataFrame":
+        """One row per use of a GPU's memory."""
+        from vdiag.views.frames import ledger_frame
+
+        return ledger_frame(self.verdict.lead.ledger)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `vdiag diagnose --json` prints."""
+        return verdict_json(self.verdict)
+
+    def to_markdown(self) -> str:
+        from vdiag.views.markdown import verdict_markdown
+
+        return verdict_markdown(self.verdict)
+
+    def __repr__(self) -> str:
+        from vdiag.views.text import verdict_text
+
+        return verdict_text(self.verdict)
+
+    def _repr_html_(self) -> str:
+        from vdiag.views.html import verdict_html
+
+        return str(verdict_html(self.verdict))
+
+
+def diagnose(*inputs: str | os.PathLike[str], command: str | None = None, anonymize: bool = False) -> Diagnosis:
+    """Say why a launch failed, and what to change.
+
+    Each input is a file, a folder or "-" for standard input, and together they are the evidence for one incident. A
+    saved diagnosis opens as it was. `command` is the launch command, for inputs that hold none. Raises `InputError`
+    when the inputs cannot be used.
+    """
+    if stored := stored_verdict(inputs, anonymize):
+        return Diagnosis(stored)
+    verdict = judge(gather(inputs, command, anonymize))
+    if is_empty(verdict.incident) and verdict.last.cause is None:
+        names = ", ".join("standard input" if name == "-" else name for name in map(os.fspath, inputs))
+        raise InputError(f"{names}: no log line, error, launch command or machine output found")
+    return Diagnosis(verdict)

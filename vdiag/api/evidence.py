@@ -1,0 +1,119 @@
+"""Reads a user's inputs into one incident."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from vdiag.facts.errors import InputError
+from vdiag.facts.finding import Verdict
+from vdiag.facts.incident import Incident
+from vdiag.facts.lines import Line
+from vdiag.facts.machine import Machine
+from vdiag.parsers import incident as incident_parser
+from vdiag.parsers.launch import parse_command
+from vdiag.parsers.machine import merge
+from vdiag.parsers.stored import read_stored
+from vdiag.parsers.vllm_log.boundaries import RUN_STARTS
+from vdiag.reading.document import ScanPlan
+from vdiag.reading.inputs import expand, read_sources
+from vdiag.reading.redact import redact
+from vdiag.views.json_form import KIND, verdict_from_json
+
+Inputs = Sequence[str | os.PathLike[str]]
+T = TypeVar("T")
+
+LARGEST_DIAGNOSIS = 64 * 1024**2
+
+
+def scan_plan() -> ScanPlan:
+    from vdiag.rules.catalogue import literals
+
+    return ScanPlan(incident_parser.LITERALS | literals(), RUN_STARTS)
+
+
+def gather(inputs: Inputs, command: str | None = None, anonymize: bool = False) -> Incident:
+    expansion = expand(inputs)
+    stored = read_stored(expansion.sources)
+    sources = [source for source in stored.others if not (source.folder and _saved_diagnosis(source.path))]
+    documents = read_sources(sources, scan_plan) if sources else []
+    given = parse_command(redact(command)) if command is not None else None
+    extras = (given, stored.machines, stored.events, stored.recording, (*expansion.notes, *stored.notes))
+    if anonymize:
+        documents, extras = anonymized((documents, extras))
+    given, machines, events, recording, notes = extras
+    if given is None and recording is not None:
+        try:
+            given = parse_command(recording.command)
+        except InputError:
+            given = None  # a script was recorded, and the log has vLLM's arguments
+    incident = incident_parser.parse_incident(documents)
+    return replace(
+        incident,
+        launches=(given,) if given else incident.launches,
+        machine=merge([*machines, incident.machine]),
+        events=(*incident.events, *events),
+        recording=recording,
+        notes=(*notes, *incident.notes),
+    )
+
+
+def is_empty(incident: Incident) -> bool:
+    return (
+        not (incident.runs or incident.launches or incident.events or incident.recording)
+        and incident.machine == Machine()
+    )
+
+
+def anonymized(facts: T) -> T:
+    """The same records, with user names, host names and addresses replaced in every text."""
+    from vdiag.reading.anonymize import Anonymizer
+
+    anonymizer, texts = Anonymizer(), dict[str, None]()
+    _with_texts(facts, lambda text: texts.setdefault(text) or text)
+    anonymizer.learn(texts)
+    return _with_texts(facts, {text: anonymizer(text) for text in texts}.__getitem__)  # type: ignore[no-any-return]
+
+
+def _with_texts(value: Any, change: Any) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, Line):
+        return Line(change(value.file), value.number, change(value.text), value.stamp, change(value.origin))
+    if isinstance(value, tuple | list):
+        items = [_with_texts(item, change) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if isinstance(value, dict):
+        return {key: _with_texts(item, change) for key, item in value.items()}
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(
+            value, **{field.name: _with_texts(getattr(value, field.name), change) for field in fields(value)}
+        )
+    return value
+
+
+def _saved_diagnosis(path: Path | None) -> dict[str, Any] | None:
+    try:
+        if path is None or not path.is_file() or path.stat().st_size > LARGEST_DIAGNOSIS:
+            return None
+        with path.open("rb") as file:
+            head = file.read(16)
+            if not head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+                return None
+            data = json.loads(head + file.read())  # which detects a BOM and UTF-16
+    except (OSError, ValueError, RecursionError):
+        return None  # the reader says what is wrong with it
+    return data if isinstance(data, dict) and data.get("kind") == KIND and "schema_version" in data else None
+
+
+def stored_verdict(inputs: Inputs, anonymize: bool = False) -> Verdict | None:
+    """The verdict in a file that `vdiag diagnose --json` wrote, if that is the input."""
+    for name in map(os.fspath, inputs):
+        if data := _saved_diagnosis(Path(name)):
+            if len(inputs) > 1:
+                raise InputError(f"{name} is a saved diagnosis, which opens only by itself")
+            verdict = verdict_from_json(data, name)
+            return anonymized(verdict) if anonymize else verdict
+    return None

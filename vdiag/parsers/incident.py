@@ -1,0 +1,77 @@
+"""Documents to one incident: the runs, the commands and the machine that they show together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vdiag.facts.incident import Incident
+from vdiag.facts.run import Run
+from vdiag.facts.traffic import Traffic
+from vdiag.parsers import launch, machine
+from vdiag.parsers.traffic import parse_traffic
+from vdiag.parsers.vllm_log import runs
+from vdiag.parsers.vllm_log.boundaries import has_start
+from vdiag.parsers.vllm_log.runs import Stretch
+from vdiag.reading.inputs import Document
+
+LITERALS = frozenset({*runs.LITERALS, *machine.LITERALS, *launch.LITERALS})
+
+
+def parse_incident(documents: Sequence[Document]) -> Incident:
+    machines = [machine.parse_machine(document.lines) for document in documents]
+    launches = launch.find_launches([document.lines for document in documents])
+    logs = [
+        runs.split_runs([line for line in document.lines if line not in text.claimed], parse_traffic(document))
+        for document, text in zip(documents, machines, strict=True)
+    ]
+    stretches = _join_streams(logs)
+    notes = [note for document in documents for note in document.notes]
+    if len(stretches) > runs.MAX_RUNS:
+        notes.append(f"Of {len(stretches):,} runs, the first 10 and the last {runs.MAX_RUNS - 10} were diagnosed.")
+        stretches = stretches[:10] + stretches[10 - runs.MAX_RUNS :]
+    return Incident(
+        lines=tuple(line for document in documents for line in document.lines),
+        runs=_without_quotations([run for run in map(runs.build_run, stretches) if run]),
+        launches=tuple(launches),
+        machine=machine.merge([text.machine for text in machines]),
+        events=tuple(event for text in machines for event in text.events),
+        notes=tuple(notes),
+    )
+
+
+def _join_streams(logs: Sequence[Sequence[Stretch]]) -> list[Stretch]:
+    """A file that shows no start of its own is another stream of a run: stderr, a worker's log, a rotated part."""
+    stretches: list[Stretch] = []
+    waiting: list[Stretch] = []
+    for log in logs:
+        if len(log) == 1 and not has_start(log[0].records):
+            if stretches:
+                stretches[-1] = _joined(stretches[-1], log[0])
+            else:
+                waiting.append(log[0])
+        else:
+            stretches += log
+    if waiting and not stretches:
+        stretches.append(waiting.pop(0))
+    for stream in waiting:
+        stretches[-1] = _joined(stretches[-1], stream)
+    return stretches
+
+
+def _joined(first: Stretch, second: Stretch) -> Stretch:
+    traffic = Traffic(
+        first.traffic.samples + second.traffic.samples, first.traffic.responses + second.traffic.responses
+    )
+    return replace(first, records=[*first.records, *second.records], traffic=traffic)
+
+
+def _without_quotations(found: Sequence[Run]) -> tuple[Run, ...]:
+    """People quote the error above their log, and that is no run of its own."""
+    kept = []
+    for run, following in zip(found, [*found[1:], None], strict=False):
+        texts = {failure.message.partition("\n")[0][:80] for failure in following.failures} if following else set()
+        is_quotation = not any(record.level for record in run.records) and all(
+            not failure.frames and failure.message.partition("\n")[0][:80] in texts for failure in run.failures
+        )
+        if following is None or not is_quotation:
+            kept.append(run)
+    return tuple(kept)

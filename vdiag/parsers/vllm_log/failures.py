@@ -1,0 +1,180 @@
+"""Tells real faults from wrappers and from errors that a program survived, and folds the repeats."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from vdiag.facts.run import PHASES, Failure, Phase, Record
+from vdiag.parsers.vllm_log.phases import Step, phase_of_frames
+from vdiag.parsers.vllm_log.tracebacks import DEATH, Raised
+
+MAX_FAILURES = 400  # distinct ones per run; half from its start and half from its end
+MAX_REPEATS = 64
+
+# These say only that something else failed.
+WRAPPER = re.compile(
+    r"Engine core initialization failed|Engine process failed to start|WorkerProc initialization failed"
+    r"|Frontend process failed during|EngineDeadError|EngineGenerateError|Engine loop (?:has died|is not running)"
+    r"|Background loop (?:has errored|is stopped)|Task finished unexpectedly|Executor failed|One or more workers failed"
+    r"|failed to be inspected|Error raised in subprocess|Error in inspecting model|returned non-zero exit status \d{1,3}\.?$"
+    r"|Worker failed with error|Worker \d{1,5} failed to initialize|Call to \w{1,60} method failed|ChildFailedError"
+    r"|Error executing method|Invocation of \w{1,60} method failed|Error in model execution|output_handler failed"
+    r"|Failed to load model - not enough|^RuntimeError: cancelled$|CancelledError|SystemExit|ExceptionGroup"
+    r"|Application (?:startup|shutdown) failed|RayTaskError|ActorDiedError|RayActorError|^ChildProcessError: worker died"
+    r"|^(?:BrokenPipeError|EOFError: ?$|EOFError$|ConnectionResetError: \[Errno 104\])|MQLLMEngine terminated"
+    r"|Error in (?:chat )?completion stream generator|Exception in ASGI application|^Dumping "
+    r"|^terminate called(?: after throwing an instance of '[^']{1,80}'| without an active exception| recursively)$"
+    r"|^Aborted(?: \(core dumped\))?$|Fatal Python error: Aborted|failed \(exitcode: |^Signal \d{1,2} \(SIG"
+)
+STARTUP_WRAPPER = re.compile(r"core initialization failed|failed to start|initialization failed")
+ENGINE_DEAD = re.compile(r"EngineDeadError|Engine loop has died|Background loop has errored|Task finished unexpectedly")
+# A request that the server turned away while it went on serving.
+REJECTIONS = (
+    "maximum context length",
+    "than the maximum model length",
+    "is too long and exceeds",
+    "'max_completion_tokens' is too large",
+    "max_tokens must be at least 1",
+    "cannot be greater than max_model_len",
+    "default chat template is no longer allowed",
+    "No chat template available",
+    "tool choice requires --enable-auto-tool-choice",
+    "requires --tool-call-parser to be set",
+    "may be provided in one prompt",
+    "may be provided in one request",
+    "` does not exist.",
+    "Conversation roles must alternate",
+    "System role not supported",
+    "is not a multimodal model",
+    "--allowed-local-media-path`",
+    "Error in preprocessing prompt inputs",
+    "VLLMValidationError",
+    "failed validation: ",
+)
+REJECTION = re.compile("|".join(map(re.escape, REJECTIONS)))
+REQUEST_FRAME = re.compile(r"starlette|fastapi|uvicorn/protocols|serving_\w{1,30}\.py|/serving\.py|tool_parser")
+# Logged at ERROR by code that goes on.
+HARMLESS = re.compile(
+    r"retrying \d|Retrying in|Error retrieving (?:file list|safetensors)|NVLink detection|Cannot use FA version"
+    r"|Failed to import Triton kernels|Failed to load plugin|Error saving model info|Unable to register cu(?:FFT|DNN|BLAS)"
+    r"|pip's dependency resolver|^Error with model|metrics exporter agent|is part of \w{1,80}\.\w{1,40}'s signature"
+)
+VARIABLE_PARTS = re.compile(r"0x[0-9a-f]{1,16}|\d{1,20}(?:\.\d{1,9})?")
+
+Role = Literal["fault", "wrapper", "handled"]
+
+
+def is_request_error(raised: Raised) -> bool:
+    if ENGINE_DEAD.search(raised.type):
+        return False
+    return bool(REJECTION.search(f"{raised.type} {raised.parts[0]}")) or any(
+        REQUEST_FRAME.search(frame.path) for frame in raised.frames
+    )
+
+
+def build_failures(
+    raised: Sequence[Raised], records: Sequence[Record], steps: Sequence[Step], ready: int | None, served: int | None
+) -> tuple[Failure, ...]:
+    """`ready` is the position of the first sign that it came up, and `served` of the last sign of work done."""
+    shutdown = next((step.position for step in steps if step.phase == "shutdown"), None)
+    requests = {item.chain for item in raised if is_request_error(item)}
+    roles = [_role(item, records, steps, ready, shutdown, item.chain in requests) for item in raised]
+    deaths = [
+        item.position
+        for item, role in zip(raised, roles, strict=True)
+        if role != "handled" and (DEATH.search(item.parts[0]) or ENGINE_DEAD.search(f"{item.type} {item.parts[0]}"))
+    ]
+    folded: dict[tuple[str, str, bool], Failure] = {}
+    for item, role in zip(raised, roles, strict=True):
+        record = records[item.position]
+        survived = served is not None and item.position < served and (not deaths or deaths[0] > served)
+        # A bare ERROR line from a server that neither died nor printed a traceback did not end it.
+        aside = ready is not None and not deaths and bool(record.level) and not item.frames and _is_aside(item, record)
+        failure = _failure(item, records, "handled" if survived or aside else role, ready)
+        key = (item.type.rpartition(".")[2], VARIABLE_PARTS.sub("#", item.parts[0][:300]), failure.role == "handled")
+        first = folded.setdefault(key, failure)
+        if first is not failure and len(first.repeats) < MAX_REPEATS:
+            # The copy that has frames, or the rest of the message, says more.
+            better = (
+                failure
+                if (bool(failure.frames), len(failure.lines) > 1) > (bool(first.frames), len(first.lines) > 1)
+                else first
+            )
+            other = first.record if better is failure else record
+            folded[key] = replace(better, repeats=(*first.repeats, other), chain=first.chain)
+    failures = list(folded.values())
+    if len(failures) > MAX_FAILURES:
+        real = [failure for failure in failures if failure.role != "handled"]
+        kept = {
+            id(failure)
+            for failure in (*real[: MAX_FAILURES // 2], *failures[: MAX_FAILURES // 4], *failures[-MAX_FAILURES // 4 :])
+        }
+        failures = [failure for failure in failures if id(failure) in kept]
+    return tuple(failures)
+
+
+def _is_aside(item: Raised, record: Record) -> bool:
+    if "Engine" in record.process or "Worker" in record.process or record.rank is not None:
+        return not item.type
+    return "address already in use" not in item.message.lower() and not re.search("CUDA|NCCL", item.message)
+
+
+def _role(
+    item: Raised,
+    records: Sequence[Record],
+    steps: Sequence[Step],
+    ready: int | None,
+    shutdown: int | None,
+    request: bool,
+) -> Role:
+    record = records[item.position]
+    text = f"{item.type}: {item.message}" if item.type and item.message else item.type or item.message
+    dead = DEATH.search(item.parts[0]) is not None
+    if item.ignored or (record.level in ("DEBUG", "INFO", "WARNING") and not dead):
+        return "handled"
+    if not item.frames and HARMLESS.search(text[:2000]):
+        return "handled"
+    if ready is not None:
+        if item.position < ready or (shutdown is not None and item.position > shutdown):
+            return "handled"
+        if item.type == "KeyboardInterrupt" or (request and not re.search(r"CUDA|NCCL|HIP", text[:2000])):
+            return "handled"
+    elif not dead and _went_on(record, item.position, records, steps):
+        return "handled"
+    is_wrapper = WRAPPER.search(text[:4000]) or (dead and not item.type and "atchdog" not in text)
+    return "wrapper" if is_wrapper else "fault"
+
+
+def _went_on(record: Record, position: int, records: Sequence[Record], steps: Sequence[Step]) -> bool:
+    """Whether the process that printed an error later reached another phase."""
+    return any(
+        step.position > position
+        and step.phase != "shutdown"
+        and bool(later.level)
+        and later.line.file == record.line.file
+        and (later.pid, later.rank) == (record.pid, record.rank)
+        and (bool(record.level) or record.pid is not None)
+        for step in steps
+        for later in [records[step.position]]
+    )
+
+
+def _failure(item: Raised, records: Sequence[Record], role: Role, ready: int | None) -> Failure:
+    record = records[item.position]
+    phase: Phase | None = phase_of_frames(item.frames)
+    if ready is not None and item.position > ready:
+        phase = "serving"
+    elif (
+        phase is None
+        and item.frames
+        and all(frame.function == "<module>" for frame in item.frames[:2])
+        and record.phase is None
+    ):
+        phase = "import"
+    elif phase is None or (
+        phase == "serving" and record.phase is not None and PHASES.index(record.phase) < PHASES.index("start_server")
+    ):
+        phase = record.phase
+    lines = tuple(records[position].line for position in item.positions)
+    return Failure(item.type, item.message, record, lines, item.frames, phase, role, chain=item.chain)

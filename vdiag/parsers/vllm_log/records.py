@@ -1,0 +1,128 @@
+"""Splits a line into process, rank, level, time and message, and tells programs' output from people's prose."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from vdiag.facts.lines import Line
+from vdiag.facts.run import Record
+
+YEAR = 2000  # vLLM logs none, and a leap year holds every date
+
+# (Worker_TP0 pid=183)   (VllmWorker rank=0 pid=217)   (RayWorkerWrapper pid=9, ip=10.0.0.2)   (pid=9)   (raylet)
+PROCESS = re.compile(
+    r" {0,3}\((?:(?P<name>[A-Za-z_][\w:.\-]{0,80}) )?(?:(?:TP )?rank=(?P<rank>\d{1,5}) )?pid=(?P<pid>\d{1,9})"
+    r"(?:, ip=[^)]{1,60})?\) ?| {0,3}\((?P<daemon>raylet|autoscaler|gcs_server)[^)]{0,60}\) ?"
+)
+TORCH_RANK = re.compile(r" ?\[(?:rank|default)(\d{1,5})\]: ?")  # [rank0]:
+RANK_IN_NAME = re.compile(r"_TP(\d{1,5})")  # Worker_DP0_TP3_EP3
+RAY_REPEATS = re.compile(r" ?\[repeated \d{1,9}x across cluster\].{0,300}$")
+
+_LEVEL = r"(?P<level>DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL)"
+_CLOCK = r"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)(?:[.,]\d{1,9})?"
+_DATE = r"(?:\d{4}-)?(?P<month>\d\d)-(?P<day>\d\d)"
+_PLACE = r"(?P<location>[\w./\-<>]{1,200}:\d{1,6})"
+HEADERS = (
+    # ERROR 05-17 08:09:19 [core.py:962] ...   INFO 03-17 15:26:45 api_server.py:912] ...
+    re.compile(
+        rf" {{0,8}}{_LEVEL} {{1,4}}(?:{_DATE} {_CLOCK} ?(?:\[?{_PLACE}\] ?)?|\[{_PLACE.replace('location', 'at')}\] ?)"
+    ),
+    # [2025-08-01 10:00:00] INFO config.py:54: ...   2026-06-26 07:01:39,906 - INFO - jit.py:622 - ...
+    re.compile(rf"\[?{_DATE}[ T]{_CLOCK}Z?\]?[ \t|\-]{{1,4}}\[?{_LEVEL}\]?[ \t|:\-]{{0,8}}(?:{_PLACE}[: \-]{{1,4}})?"),
+    # [E320 12:51:37.623456461 ProcessGroupNCCL.cpp:1553] ...   W0320 12:51:37.623000 41 torch/api.py:897] ...
+    re.compile(rf"\[?(?P<level>[IWEF])(?:\d{{3,4}} {_CLOCK})? (?:\d{{1,16}} )?{_PLACE}\] ?"),
+    # INFO:     Application startup complete.   ERROR:asyncio:Task exception was never retrieved
+    re.compile(rf"{_LEVEL}:(?:[a-z_][\w.]{{0,80}}:| {{1,6}})"),
+)
+_LEVELS = {"I": "INFO", "W": "WARNING", "WARN": "WARNING", "E": "ERROR", "F": "CRITICAL", "FATAL": "CRITICAL"}
+
+# What people write and programs do not: a first person, a greeting, a question, an issue's title.
+PROSE = re.compile(
+    r"(?<![\w/.\-'])(?:I(?:'m|'ve|'d|’m|’ve)? [a-z]|[Mm]y [a-zA-Z]|[Oo]ur [a-z]|[Ww]e(?:'re|'ve| are| have| got| get| see"
+    r"| saw| had| tried| hit| were| ran| use| keep| thought)\b|[Tt]hanks?\b|[Aa]nyone\b|[Ss]omeone\b|[Ss]ame (?:here|error|issue|problem)"
+    r"|[Yy]esterday|[Ll]ast (?:week|night|time)|[Mm]aybe\b|IMO\b)"
+    r"|^ {0,3}(?:\[(?:Bug|Usage|Installation|Misc|Feature|Performance|Doc)\]|#{1,4} |@\w|(?:Hi|Hello|Hey)\b)"
+    r"|^[A-Z][a-z]{1,12} [^:]{10,400}\?$"
+)
+
+
+def split_record(line: Line) -> Record:
+    text, process, pid, rank = line.text, "", None, None
+    while text[:4].lstrip()[:1] in ("(", "["):
+        if prefix := PROCESS.match(text):
+            # Ray forwards a worker's line through the engine, so the innermost name is the speaker.
+            process = prefix["name"] or prefix["daemon"] or process
+            pid = int(prefix["pid"]) if prefix["pid"] else None
+            rank = int(prefix["rank"]) if prefix["rank"] else rank
+        elif prefix := TORCH_RANK.match(text):
+            rank = int(prefix[1])
+        else:
+            break
+        text = text[prefix.end() :]
+        if len(line.text) - len(text) > 1000:
+            break
+    if rank is None and (named := RANK_IN_NAME.search(process)):
+        rank = int(named[1])
+    if "x across cluster]" in text:
+        text = RAY_REPEATS.sub("", text)
+    for pattern in HEADERS:
+        if header := pattern.match(text):
+            parts = header.groupdict()
+            level = _LEVELS.get(parts["level"], parts["level"])
+            location = parts.get("location") or parts.get("at") or ""
+            return Record(line, text[header.end() :].rstrip(), process, pid, rank, level, _time(parts), location)
+    return Record(line, text.rstrip(), process, pid, rank)
+
+
+def _time(parts: dict[str, str]) -> datetime | None:
+    if not parts.get("month"):
+        return None
+    try:
+        return datetime(YEAR, *map(int, (parts[name] for name in ("month", "day", "hour", "minute", "second"))))  # type: ignore[arg-type]
+    except ValueError:
+        return None
+
+
+def split_records(lines: Iterable[Line]) -> list[Record]:
+    """Records in order. A line with only a wrapper's time gets it on vLLM's clock, which may be in another zone."""
+    records: list[Record] = []
+    year, latest, offset = YEAR, None, None
+    for line in lines:
+        record = split_record(line)
+        if record.time is not None:
+            if latest is not None and latest.month == 12 and record.time.month == 1:
+                year += 1
+            latest = record.time
+            if year != YEAR and (latest.month, latest.day) != (2, 29):
+                record = record._replace(time=latest.replace(year=year))
+            if line.stamp is not None and record.time is not None:
+                offset = timedelta(minutes=15 * round((record.time - line.stamp) / timedelta(minutes=15)))
+        elif line.stamp is not None and offset is not None:
+            record = record._replace(time=(line.stamp + offset).replace(microsecond=0))
+        records.append(record)
+    return records
+
+
+def is_plain(record: Record) -> bool:
+    """Whether nothing on the line says that a program wrote it."""
+    return not (record.level or record.process or record.pid) and record.rank is None
+
+
+def is_prose(record: Record) -> bool:
+    return is_plain(record) and PROSE.search(record.message[:2000]) is not None
+
+
+def name_processes(records: Iterable[Record]) -> list[Record]:
+    """One name per process: "Worker" becomes "Worker_TP0" once it knows its rank, and V0's workers all share a name."""
+    records = list(records)
+    names = {record.pid: record.process for record in records if record.pid is not None and record.process}
+    ranks = {record.pid: record.rank for record in records if record.pid is not None and record.rank is not None}
+    sharing = Counter(names.values())
+    for pid, name in names.items():
+        if sharing[name] > 1:
+            names[pid] = f"{name} rank {ranks[pid]}" if pid in ranks else f"{name} pid {pid}"
+    return [
+        record._replace(process=names[record.pid], rank=ranks.get(record.pid)) if record.pid in names else record
+        for record in records
+    ]

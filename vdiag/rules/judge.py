@@ -1,0 +1,177 @@
+"""An incident to a verdict on each of its runs."""
+
+from dataclasses import replace
+
+from vdiag.commands.reconcile import launch_for
+from vdiag.facts.finding import Aside, Finding, Headline, NotChecked, RunVerdict, Verdict
+from vdiag.facts.incident import Incident
+from vdiag.facts.lines import value_of
+from vdiag.facts.machine import HostEvent
+from vdiag.facts.run import Failure, Outcome, Run
+from vdiag.facts.units import in_gib
+from vdiag.parsers.vllm_log.records import is_prose, split_records
+from vdiag.rules import catalogue
+from vdiag.rules.case import Case
+from vdiag.rules.known import refined, silent_issues
+from vdiag.rules.ranking import Candidate, root_cause
+from vdiag.rules.rule import Hit, Rule
+from vdiag.rules.unknown import first_fault, unknown
+
+LAST_WORDS = ("Engine core initialization failed", "Engine process failed to start", "EngineDeadError")
+CLEAN_EXITS = (0, 130, 143)  # a server that is asked to stop ends with one of these
+
+
+def judge(incident: Incident) -> Verdict:
+    runs = incident.runs or (None,)
+    return Verdict(tuple(_judge_run(case_of(incident, run)) for run in runs), incident)
+
+
+def case_of(incident: Incident, run: Run | None) -> Case:
+    return Case(incident, run, launch_for(run, incident.launches), _events_of(incident, run))
+
+
+def _events_of(incident: Incident, run: Run | None) -> tuple[HostEvent, ...]:
+    """An event inside a log belongs to the run before it. One from another file belongs to the last run."""
+
+    def owner(event: HostEvent) -> Run | None:
+        before = [
+            earlier
+            for earlier in incident.runs
+            if earlier.first.file == event.line.file and (earlier.first.number or 0) <= (event.line.number or 0)
+        ]
+        return (before or incident.runs or [None])[-1]
+
+    return tuple(event for event in incident.events if owner(event) is run)
+
+
+def _judge_run(case: Case) -> RunVerdict:
+    run = case.run
+    outcome = _outcome(case)
+    findings: list[Finding] = []
+    failure = None
+    if outcome == "ready":
+        findings += _found_by(catalogue.serving_rules(), case, first_is_cause=True)
+    else:
+        winner, beside = root_cause(case if run else _with_bare_text(case))
+        if outcome == "incomplete":
+            # With no sign that the run ended, only an error message can show that it did.
+            outcome = "failed" if winner and (winner.hit.sign.literal or run is None) else outcome
+            winner, beside = (winner, beside) if outcome == "failed" else (None, [])
+        if outcome != "incomplete":
+            failure = (winner.hit.failure if winner else None) or first_fault(case)
+            findings.append(_root_finding(case, winner, failure))
+            findings += [other.rule.finding(other.reading, other.hit, "contributing") for other in beside]
+    if outcome in ("ready", "incomplete"):
+        findings += silent_issues(case)
+        findings += _found_by(catalogue.advice_rules(), case, first_is_cause=False)
+    return RunVerdict(
+        first=run.first if run else None,
+        outcome=outcome,
+        phase=(failure.phase if failure else None) or (run.phase if run else None),
+        headline=_headline(case),
+        findings=tuple(findings),
+        not_checked=_not_checked(case, outcome, {finding.id for finding in findings}),
+        ledger=case.ledger,
+        run=run,
+        launch=case.launch,
+        failure=failure,
+    )
+
+
+def _outcome(case: Case) -> Outcome:
+    """The log's own, unless the host saw the process end: vLLM logs nothing when it is killed."""
+    outcome = case.run.outcome if case.run else "incomplete"
+    was_stopped = case.run is not None and case.run.phase == "shutdown"
+    for event in case.events:
+        if event.kind in ("oom_kill", "evicted") and not was_stopped and _may_be_vllm(event):
+            return "failed"
+        if event.kind == "exit" and event.code is not None and not was_stopped:
+            if event.code not in (CLEAN_EXITS if outcome == "ready" else (0,)):
+                return "failed"
+        elif event.kind == "stopped" and outcome != "ready":
+            return "failed"
+    return outcome
+
+
+def _may_be_vllm(event: HostEvent) -> bool:
+    name = event.subject.lower()
+    return event.kind != "oom_kill" or not name or any(word in name for word in ("vllm", "python", "ray", "pt_main"))
+
+
+def _with_bare_text(case: Case) -> Case:
+    """Text with no mark of a log can still be an error message."""
+    records = tuple(record for record in split_records(case.incident.lines) if not is_prose(record))
+    return replace(case, run=Run(records, "incomplete")) if records else case
+
+
+def _root_finding(case: Case, winner: Candidate | None, failure: Failure | None) -> Finding:
+    if winner is None:
+        line = failure.record.line if failure else case.events[-1].line if case.events else None
+        hit = Hit(line, failure.text if failure else line.text, failure=failure) if line else None
+        reading = unknown.read(case, hit) if hit else None
+        assert reading is not None, "a failed run has a fault or an event, and a stalled one a rule"
+        winner = Candidate(unknown, hit, reading)  # type: ignore[arg-type]
+    finding = refined(winner.rule.finding(winner.reading, winner.hit, "root_cause"), case)
+    last_words = case.said(*LAST_WORDS)
+    if last_words and last_words.line not in finding.evidence:
+        words = next(words for words in LAST_WORDS if words in last_words.message)
+        finding = replace(
+            finding, ignore=(*finding.ignore, Aside(f'"{words}" only reports the above', last_words.line))
+        )
+    return finding
+
+
+def _found_by(rules: tuple[Rule, ...], case: Case, first_is_cause: bool) -> list[Finding]:
+    findings: list[Finding] = []
+    for rule in rules:
+        hit = rule.find(case) if rule.find else _first_sign(rule, case)
+        if hit and (reading := rule.read(case, hit)):
+            role = "advice" if not first_is_cause else "contributing" if findings else "root_cause"
+            findings.append(rule.finding(reading, hit, role))  # type: ignore[arg-type]
+    return findings
+
+
+def _first_sign(rule: Rule, case: Case) -> Hit | None:
+    for sign in rule.signs:
+        for record in case.all_said(sign.literal):
+            if sign.is_in(record.message):
+                return Hit(record.line, record.message, sign)
+    return None
+
+
+def _headline(case: Case) -> Headline:
+    memory = case.memory
+    return Headline(
+        vllm_version=case.version,
+        model=case.model,
+        tensor_parallel_size=case.count("tensor_parallel_size"),
+        max_model_len=case.count("max_model_len"),
+        gpu_memory_utilization=case.stated_utilization,
+        gpu_name=value_of(case.gpu_seen),
+        weights_gib=in_gib(value_of(memory.weights), 4),
+        kv_cache_gib=in_gib(value_of(memory.kv_cache), 4),
+        kv_cache_tokens=value_of(memory.kv_tokens),
+    )
+
+
+def _not_checked(case: Case, outcome: Outcome, found: set[str]) -> tuple[NotChecked, ...]:
+    """The causes that the log alone cannot show, where the evidence for them is missing."""
+    machine = case.machine
+    has_kernel_log = any(event.kind in ("xid", "oom_kill") for event in case.incident.events)
+    lacking = {
+        "device.wrong_gpu": None if machine.gpus else "nvidia-smi",
+        "memory.gpu_occupied": None
+        if case.memory.free_at_start or any(gpu.memory_used is not None for gpu in machine.gpus)
+        else "nvidia-smi",
+        "device.driver_mismatch": None if machine.driver and machine.torch_cuda else "vllm collect-env",
+        "install.version_conflict": None if machine.packages else "vllm collect-env",
+        "device.hardware_fault": None if has_kernel_log else "dmesg",
+        "host.oom_killed": None if has_kernel_log or case.event("exit") else "dmesg, or the exit code",
+    }
+    if outcome == "ready":
+        lacking = {
+            "serving.kv_pressure": None if case.run and case.run.traffic.samples else "statistics lines under load"
+        }
+    if case.release is None:
+        lacking["known_issues"] = "the vLLM version"
+    return tuple(NotChecked(id, needs) for id, needs in lacking.items() if needs and id not in found)

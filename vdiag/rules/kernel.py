@@ -1,0 +1,455 @@
+"""GPU kernels that are missing, do not suit the GPU, do not compile, or fault."""
+
+from vdiag.commands.rewrite import Edit
+from vdiag.facts.finding import Aside, Fix
+from vdiag.knowledge import gpus
+from vdiag.rules.case import Case
+from vdiag.rules.rule import Hit, Reading, Sign, rule
+
+GPU_ERRORS = ("distributed.nccl_error", "kernel.compile_failed")
+
+
+def _bystander(case: Case, hit: Hit) -> Aside | None:
+    blocking = case.env("CUDA_LAUNCH_BLOCKING")
+    if not (hit.failure and hit.failure.frames) or (blocking and blocking.value == "1"):
+        return None
+    return Aside("the last frame, probably a bystander: CUDA reports faults late", hit.failure.frames[-1].line)
+
+
+def _locate(case: Case) -> Fix:
+    return case.fix(
+        "Find the kernel at fault: run it once with CUDA_LAUNCH_BLOCKING=1 and --enforce-eager",
+        set={"enforce_eager": True},
+        env={"CUDA_LAUNCH_BLOCKING": "1"},
+        cost="Much slower, so only for finding it",
+        check="The last frame is then the kernel that faults",
+    )
+
+
+def _other_attention(case: Case) -> Fix:
+    now = case.run.backends.get("attention") if case.run else None
+    other = "FLASH_ATTN" if now and "triton" in now.value.lower() else "TRITON_ATTN"
+    if (case.release or (99,)) < (0, 11, 0):
+        other = "XFORMERS"
+    return case.fix(
+        f"Use another attention backend: --attention-backend {other}, or VLLM_ATTENTION_BACKEND on older releases",
+        set={"attention_backend": other},
+        cost="Speed may differ",
+    )
+
+
+def _other_moe(case: Case) -> Fix | None:
+    if not case.has_flag("moe_backend"):
+        return None
+    if case.asked_for("moe_backend") not in (None, "auto"):
+        return case.fix("Remove --moe-backend, and let vLLM choose", Edit(remove=("moe_backend",)))
+    return case.fix(
+        "For a quantised MoE, try --moe-backend marlin", set={"moe_backend": "marlin"}, cost="Weight-only kernels"
+    )
+
+
+@rule(
+    "kernel.no_image",
+    "A binary has no code for this GPU",
+    about="torch, vLLM or a library was built without this GPU's architecture, or without it for one kernel. The GPU "
+    "can be too new or too old for the build, or the release can be faulty. The frames are usually bystanders.",
+    remedy="Install a build that covers the GPU's compute capability, or build from source with TORCH_CUDA_ARCH_LIST.",
+    signs=[
+        "no kernel image is available",
+        "cudaErrorNoKernelImageForDevice",
+        "CUDA_ERROR_NO_BINARY_FOR_GPU",
+        "hipErrorNoBinaryForGpu",
+        "invalid device function",
+        Sign("No compiled ", r"No compiled \w{1,60}.{0,80}(?:capability|SM)"),
+        Sign("is not compatible with the current PyTorch installation", early=True),
+    ],
+    explains=GPU_ERRORS,
+)
+def no_image(case: Case, hit: Hit) -> Reading:
+    capability = case.capability
+    target = f"{capability[0]}.{capability[1]}" if capability else "<your compute capability>"
+    if capability and capability < (7, 5):
+        first = Fix(
+            f"This GPU is older than current builds support: use an older vLLM and torch (CUDA 12.6 or earlier) that include sm_{capability[0]}{capability[1]}, or a newer GPU"
+        )
+    elif capability and capability >= (10, 0):
+        first = Fix(
+            "Upgrade to a vLLM and torch built with CUDA 12.8 or later (cu128, cu129 or cu130), which Blackwell needs",
+            "uv pip install --upgrade vllm --torch-backend=auto",
+        )
+    else:
+        first = Fix(
+            "Upgrade to a vLLM and torch build that covers this GPU; compare its capability with torch's list",
+            "python -c 'import torch; print(torch.cuda.get_device_capability(), torch.cuda.get_arch_list())'",
+        )
+    warning = case.said("is not compatible with the current PyTorch")
+    return Reading(
+        f"A kernel that this model needs was not built for {case.gpu_label}.",
+        [first, Fix(f"Or build vLLM from source with TORCH_CUDA_ARCH_LIST={target}")],
+        [warning.line if warning else None, case.gpu_seen],
+        ignore=[case.aside("TORCH_USE_CUDA_DSA", "the TORCH_USE_CUDA_DSA hint, which every CUDA error carries")],
+    )
+
+
+@rule(
+    "kernel.shared_memory_exceeded",
+    "A kernel needs more on-chip shared memory than this GPU has",
+    about="The limit is a property of the chip: 64 KiB per block on a T4, 99 KiB on RTX 30 to 50, L4, L40S and GB10, 163 "
+    "KiB on an A100, and 227 KiB on H100 and B200. It has nothing to do with GPU memory or /dev/shm.",
+    remedy="Choose another backend for the kernel that fails (--moe-backend, --attention-backend), or upgrade.",
+    signs=[
+        "shared memory exceeds current GPU arch",
+        Sign("out of resource: ", r"out of resource: [\w ]{0,100}Required"),
+        "uses too much shared data",
+        Sign("of shared memory", r"needs? \d{1,9} (?:B|bytes) of shared memory"),
+        Sign("local memory", r"local memory \(\d{1,9}\) exceeds limit"),
+    ],
+    explains=["kernel.compile_failed"],
+)
+def shared_memory_exceeded(case: Case, hit: Hit) -> Reading:
+    wanted = hit.number(r"Allocated: (\d{1,9})|Required: (\d{1,9})|needs? (\d{1,9}) |memory \((\d{1,9})\)")
+    limit = hit.number(r"Max: (\d{1,9})|limit:? \(?(\d{1,9})|(?:allows|provides) (\d{1,9})")
+    limit = limit or (gpus.shared_memory_per_block(case.capability) if case.capability else None)
+    target = hit.group(r"arch (sm_\w{1,6})") or case.gpu_label
+    sizes = (
+        f"wants {wanted:,} B of on-chip shared memory, and {target} allows {limit:,}"
+        if wanted and limit
+        else f"wants more on-chip shared memory than {target} has"
+    )
+    is_moe = bool(hit.find(r"(?i)moe")) or hit.in_frames(r"(?i)moe")
+    backend = case.run.backends.get("moe" if is_moe else "attention") if case.run else None
+    kind = "MoE " if is_moe else "attention " if hit.in_frames(r"att(?:n|ention)") else ""
+    wide_cache = None
+    if "fp8" in str(case.setting("kv_cache_dtype")) and not is_moe:
+        wide_cache = case.fix(
+            "Or use --kv-cache-dtype auto, which takes another kernel",
+            set={"kv_cache_dtype": "auto"},
+            cost="Half as many cached tokens",
+        )
+    half = (
+        case.fix("Or use --dtype half: float32 tiles are twice the size", set={"dtype": "half"})
+        if case.setting("dtype") == "float32"
+        else None
+    )
+    return Reading(
+        f"The {kind}kernel {sizes}. That is a limit of the chip: no memory flag helps, and neither does --shm-size.",
+        [
+            _other_moe(case) if is_moe else _other_attention(case),
+            wide_cache,
+            half,
+            Fix("Or upgrade vLLM, whose kernels get smaller tiles for such GPUs over time"),
+        ],
+        [backend],
+    )
+
+
+def dtype_fix(case: Case) -> Fix:
+    return case.fix(
+        "Use --dtype half (float16)",
+        set={"dtype": "half"},
+        cost="Some models, such as Gemma, overflow in float16 and need float32",
+    )
+
+
+@rule(
+    "kernel.unsupported_on_gpu",
+    "A dtype, quantisation or backend cannot run on this GPU",
+    about="bfloat16 needs compute capability 8.0, FP8 arithmetic 8.9, and FP4 arithmetic 10.0 or 12.0. Attention "
+    "backends each accept some capabilities, head sizes and cache types.",
+    remedy="Use --dtype half, another checkpoint or another backend, as the message says.",
+    signs=[
+        "Bfloat16 is only supported on GPUs",
+        Sign("is not supported for", r"supported for\W{1,8}the current GPU"),
+        Sign("fp8e4nv", r"not supported|requires|needs|only supported"),
+        "No valid attention backend found",
+        "No valid MLA prefill backend",
+        "is not valid for this configuration",
+        "MoE backend supports the",
+        "does not support the deployment configuration",
+        "Failed to find a kernel that can implement",
+        "Sinks are only supported in",
+        "does not support attention sinks",
+        "headdim not being a multiple of",
+        "only supports Ampere GPUs or newer",
+        "requires GPUs with sm75 or higher",
+        "Failed to initialize cutlass TMA WS grouped gemm",
+        "does not support NVFP4 quantization",
+        "No operator found for `memory_efficient_attention",
+        "too old to be supported by the triton GPU compiler",
+        "does not support MoEActivation",
+        Sign("ead size", r"[Hh]ead size \d{1,5} is not supported"),
+        Sign("head dimension", r"only supports head dimension"),
+        Sign("head_dim", r"(?:Unsupported|Invalid) head_dim|head_dim.{0,60}not supported"),
+        Sign("does not support", r"does not support (?:FP8|fp8|bfloat16|compute capability)"),
+        Sign("requires .target sm_"),
+        Sign("Unsupported architecture", confidence="likely"),
+        Sign("Unsupported compute capability"),
+        Sign("compute capability", r"(?:requires?|only supported|not supported).{0,120}compute capability"),
+        Sign("SM", r"(?:requires?|only support(?:s|ed)?|not supported on)\b[^.\n]{0,60}\bSM ?\d{2,3}"),
+        Sign("sm", r"(?:requires?|only support(?:s|ed)?)\b[^.\n]{0,60}\bsm_?\d{2,3}"),
+        Sign("Hopper", r"(?:requires?|only support(?:s|ed)?)\b[^.\n]{0,60}Hopper"),
+        Sign("Blackwell", r"(?:requires?|only support(?:s|ed)?)\b[^.\n]{0,60}Blackwell"),
+        Sign("is currently not supported in rocm"),
+        Sign("CUBLAS_STATUS_ARCH_MISMATCH"),
+        Sign("CUBLAS_STATUS_NOT_SUPPORTED", confidence="likely"),
+    ],
+    explains=["kernel.compile_failed"],
+    settle="The GPU's name, and the checkpoint's quantization_config.",
+    references=["https://docs.vllm.ai/en/latest/features/quantization/index.html"],
+)
+def unsupported_on_gpu(case: Case, hit: Hit) -> Reading:
+    evidence = [case.gpu_seen]
+    checkpoint = Fix(
+        "Serve a checkpoint whose quantization this GPU runs, such as GPTQ, AWQ or an unquantised one, or use a newer GPU"
+    )
+    if hit.find(r"(?i)bfloat16|\.bf16") and not hit.find(r"fp8e4nv|Reason"):
+        return Reading(
+            f"bfloat16 needs compute capability 8.0, which {case.gpu_label} lacks.", [dtype_fix(case)], evidence
+        )
+    if levels := hit.find(r"Min(?:imum)? capability: (\d{1,2})(\d)"):
+        method = hit.group(r"quantization method ([\w+ \-]{1,40}?) is not") or "This quantisation"
+        return Reading(
+            f"{method} needs compute capability {levels[1]}.{levels[2]}, which {case.gpu_label} lacks. No flag helps.",
+            [checkpoint],
+            evidence,
+        )
+    cache_type = str(case.setting("kv_cache_dtype") or "auto")
+    plain_cache = case.fix("Use --kv-cache-dtype auto", set={"kv_cache_dtype": "auto"}, cost="Fewer cached tokens")
+    if "fp8e4nv" in hit.text or hit.find(
+        r"(?i)kv.cache(?:.dtype)? (?:nvfp4|is not supported|not supported)|fp8 kv.cache"
+    ):
+        in_cache = cache_type != "auto" or hit.find(r"(?i)kv.cache") or case.setting("kv_cache_dtype") is None
+        return Reading(
+            f"An FP8 or FP4 type reached a kernel that cannot handle it on {case.gpu_label}.",
+            [plain_cache if in_cache else None, checkpoint],
+            [*evidence, case.seen("kv_cache_dtype")],
+        )
+    if "sm75 or higher" in hit.text:
+        sampler = case.fix(
+            "Turn FlashInfer's sampler off",
+            env={"VLLM_USE_FLASHINFER_SAMPLER": "0"},
+            cost="Helps only if the sampler is all that uses FlashInfer",
+        )
+        return Reading(
+            "FlashInfer found no architecture to build for: the GPU is older than Turing, or newer than the local nvcc.",
+            [
+                Fix(
+                    "On an RTX 50 or another 12.x GPU, install CUDA toolkit 12.9 or later and set CUDA_HOME",
+                    "nvcc --version",
+                ),
+                sampler,
+            ],
+            evidence,
+        )
+    if hit.find(r"(?i)moe|grouped gemm"):
+        return Reading(
+            f"No MoE kernel that was tried supports this checkpoint on {case.gpu_label}.",
+            [_other_moe(case), Fix("Or upgrade vLLM"), checkpoint],
+            evidence,
+        )
+    if hit.find(r"(?i)attention|attn|head|MLA|sink|Selected backend"):
+        forced = case.asked_for("attention_backend") or case.env("VLLM_ATTENTION_BACKEND")
+        automatic = case.fix(
+            "Remove --attention-backend and VLLM_ATTENTION_BACKEND, and let vLLM choose",
+            Edit(remove=("attention_backend",), env={"VLLM_ATTENTION_BACKEND": None}),
+        )
+        return Reading(
+            f"The attention backend cannot run this model's shape or cache type on {case.gpu_label}.",
+            [
+                automatic if forced or "Selected" in hit.text else None,
+                plain_cache if cache_type != "auto" and "kv_cache_dtype" in hit.text else None,
+                Fix("No backend of this release accepts it: upgrade vLLM, or use a GPU that the reasons allow")
+                if "No valid" in hit.text
+                else _other_attention(case),
+            ],
+            evidence,
+        )
+    return Reading(
+        f"The kernel that this checkpoint or option needs does not exist for {case.gpu_label}.",
+        [checkpoint, Fix("Or remove the option that selects that kernel, or upgrade vLLM")],
+        evidence,
+    )
+
+
+@rule(
+    "kernel.device_assert",
+    "An assertion failed inside a GPU kernel",
+    about="Usually an index is out of range: a position beyond what the model was built for, or a token id beyond its "
+    "vocabulary. VLLM_ALLOW_LONG_MAX_MODEL_LEN is a common way to get there.",
+    remedy="Keep --max-model-len within the model's own limit, and use the model's own tokenizer.",
+    signs=[
+        "device-side assert triggered",
+        "cudaErrorAssert",
+        Sign("Assertion `", r"block: \[\d|index out of bounds|srcIndex"),
+    ],
+    explains=GPU_ERRORS,
+)
+def device_assert(case: Case, hit: Hit) -> Reading:
+    assertion, forced = case.said("Assertion `"), case.env("VLLM_ALLOW_LONG_MAX_MODEL_LEN")
+    warned = case.said("is greater than the derived max_model_len")
+    bound = Hit(assertion.line, assertion.message).number(r"< (\d{3,9})`") if assertion else None
+    limit = Hit(warned.line, warned.message).number(r"derived max_model_len \(\w{1,60}=(\d{1,9})") if warned else None
+    if forced or warned:
+        most = limit or bound
+        edit = Edit(
+            set={"max_model_len": most} if most else {},
+            remove=() if most else ("max_model_len",),
+            env={"VLLM_ALLOW_LONG_MAX_MODEL_LEN": None},
+        )
+        return Reading(
+            "An index ran out of range in a kernel. The length was forced above the model's own, so it is probably a position beyond its rotary table.",
+            [
+                case.fix(
+                    "Keep --max-model-len within the model's limit, without VLLM_ALLOW_LONG_MAX_MODEL_LEN; a longer context needs RoPE scaling",
+                    edit,
+                    cost="A shorter context",
+                ),
+                _locate(case),
+            ],
+            [assertion.line if assertion else None, forced, warned.line if warned else None],
+        )
+    index = (
+        f" An index had to be below {bound:,}: compare that with the model's vocabulary and with --max-model-len."
+        if bound
+        else ""
+    )
+    return Reading(
+        f"A kernel stopped on an assertion.{index}",
+        [_locate(case)],
+        [assertion.line if assertion else None],
+        ignore=[_bystander(case, hit)],
+    )
+
+
+@rule(
+    "kernel.illegal_memory_access",
+    "A GPU kernel accessed memory that it may not",
+    about="A bug in a kernel, often one that shows only with large batches, one backend or CUDA graphs. CUDA reports the "
+    "fault at a later call, so the last frame is rarely the kernel at fault.",
+    remedy="Find the kernel with CUDA_LAUNCH_BLOCKING=1, avoid it with another backend or a smaller batch, or upgrade.",
+    signs=[
+        "illegal memory access",
+        "cudaErrorIllegalAddress",
+        "CUDA_ERROR_ILLEGAL_ADDRESS",
+        "hipErrorIllegalAddress",
+        "misaligned address",
+        "an illegal instruction was encountered",
+        "cudaErrorIllegalInstruction",
+        "Memory access fault by GPU",
+        "HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION",
+        Sign("unspecified launch failure", confidence="likely"),
+        Sign("CUBLAS_STATUS_EXECUTION_FAILED", confidence="possible", weight="consequence"),
+    ],
+    find=lambda case: next(
+        (
+            Hit(event.line, "Xid", Sign("", confidence="likely"))
+            for event in case.events
+            if event.kind == "xid" and event.code in (13, 31) and not case.faults
+        ),
+        None,
+    ),
+    explains=GPU_ERRORS,
+    settle="dmesg, whose Xid tells a kernel's fault (13, 31) from the hardware's.",
+)
+def illegal_memory_access(case: Case, hit: Hit) -> Reading:
+    phase = hit.failure.phase if hit.failure else None
+    when = {
+        "profile": " in the profile run",
+        "graph_capture": " during CUDA graph capture",
+        "serving": " while serving",
+    }.get(phase or "", "")
+    custom = None
+    if "custom_all_reduce" in hit.text or hit.in_frames("custom_all_reduce"):
+        custom = case.fix(
+            "Use NCCL's all-reduce, with --disable-custom-all-reduce",
+            set={"disable_custom_all_reduce": True},
+            cost="Slightly slower",
+        )
+    return Reading(
+        f"A kernel faulted{when}. That is a bug in the kernel, not a lack of memory.",
+        [custom, _locate(case), Fix("Upgrade vLLM, and search its issues for the model and the kernel")],
+        ignore=[_bystander(case, hit)],
+    )
+
+
+def _wraps(literal: str) -> Sign:
+    return Sign(literal, weight="generic")
+
+
+@rule(
+    "kernel.compile_failed",
+    "A kernel or the model's graph failed to compile",
+    about="torch.compile, Triton or a just-in-time build failed, and no other rule explains why. A compile cache from "
+    "another version, or one that several nodes write, is a common reason.",
+    remedy="Delete the compile caches; failing that, run with --enforce-eager.",
+    signs=[
+        "is not defined for option 'gpu-name'",
+        Sign("torch_compile_cache", r"No such file|corrupt|Stale file|not found"),
+        Sign("torchinductor_", r"No such file|Stale file"),
+        Sign("/.triton/", r"No such file|Stale file"),
+        "PassManager::run failed",
+        "LLVM ERROR",
+        *map(
+            _wraps,
+            (
+                "InductorError",
+                "BackendCompilerFailed",
+                "torch._dynamo.exc.",
+                "torch._inductor.exc.",
+                "CompilationError",
+                "PTXASError",
+            ),
+        ),
+        *map(
+            _wraps,
+            (
+                "Ninja build failed",
+                "ninja: build stopped",
+                "Error building extension",
+                "CppCompileError",
+                "NVCC compilation failed",
+                "ptxas fatal",
+                "ConstraintViolationError",
+                "DSLRuntimeError",
+            ),
+        ),
+        *(
+            Sign(name, confidence="likely", weight="generic")
+            for name in ("UnpicklingError", "JSONDecodeError", "EOFError", "values to unpack")
+        ),
+    ],
+    settle="It starts with the compile caches deleted.",
+)
+def compile_failed(case: Case, hit: Hit) -> Reading | None:
+    if hit.sign.confidence == "likely" and not hit.in_frames(
+        r"_inductor|triton/|compilation/(?:caching|compiler_interface)|torch_compile_cache"
+    ):
+        return None
+    if target := hit.group(r"'(sm_\w{1,6})' is not defined for option"):
+        return Reading(
+            f"The ptxas that Triton carries is older than this GPU ({target}).",
+            [
+                case.fix(
+                    "Point TRITON_PTXAS_PATH at the ptxas of CUDA 13",
+                    env={"TRITON_PTXAS_PATH": "/usr/local/cuda/bin/ptxas"},
+                    check="That ptxas --version says 13",
+                )
+            ],
+        )
+    clear = Fix(
+        "Delete the compile caches, which may be stale or half written",
+        "rm -rf ~/.cache/vllm/torch_compile_cache ~/.triton/cache ~/.cache/flashinfer",
+        cost="The next start compiles again",
+    )
+    eager = case.fix("Skip torch.compile with --enforce-eager", set={"enforce_eager": True}, cost="Slower decoding")
+    if hit.sign.confidence == "likely" or hit.find(r"No such file|corrupt|Stale file"):
+        uncached = case.fix(
+            "Or run without the cache", env={"VLLM_DISABLE_COMPILE_CACHE": "1"}, cost="Every start compiles"
+        )
+        return Reading("An entry of a compile cache could not be read back.", [clear, uncached])
+    if hit.find(r"(?i)ninja|nvcc|building extension"):
+        return Reading(
+            "A just-in-time build failed; the compiler's own message is in the lines around this one.",
+            [Fix("Check that nvcc matches torch's CUDA version", "nvcc --version"), clear],
+        )
+    return Reading("torch.compile or Triton could not compile part of the model.", [eager, clear])
