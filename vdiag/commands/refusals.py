@@ -236,7 +236,10 @@ def _fields(refusal: Refusal) -> Iterator[Problem]:
     if validated is None:
         return
     holder = CAPITAL.sub("_", validated[1]).lower()
-    for field, complaint, kind, shown in FIELD_ERROR.findall(refusal.text, validated.end()):
+    errors = {error[0]: error for error in reversed(FIELD_ERROR.findall(refusal.text, validated.end()))}
+    # A bad value can spoil a default that vLLM derives from it.
+    given = [error for field, error in errors.items() if refusal.given(_FIELD_FLAGS.get(field, field)) is not None]
+    for field, complaint, kind, shown in reversed(given or list(errors.values())):
         if kind in ("value_error", "assertion_error", "json_invalid"):
             continue
         value = read_loosely(shown) if shown[:1] != "'" else shown.strip("'")
@@ -248,7 +251,7 @@ def _fields(refusal: Refusal) -> Iterator[Problem]:
             yield _choice(name, flags.flag_of(name), str(value), complaint.removeprefix("Input should be"), refusal)
         else:
             mended = mended_value(name, value) if isinstance(value, str) else None
-            message = f"{flags.flag_of(name)} is {shown[:80]}, but: {complaint[:200]}."
+            message = f"{flags.flag_of(name)} holds {shown[:80]}. {complaint[:200]}."
             plain = Problem(name, message, edit=Edit(remove=(name,)) if mended is None else Edit({name: mended}))
             yield bad_value(name, flags.flag_of(name), value, refusal.version) or plain
 

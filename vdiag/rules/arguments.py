@@ -142,7 +142,7 @@ def _from_refusal(case: Case, hit: Hit) -> Reading | None:
     problems = [*seen, *(problem for problem in problems if problem.name not in named and (problem.name or not seen))]
     explanation = " ".join(dict.fromkeys(problem.message for problem in problems[:5]))
     assumed = replace(case, given_version=version)
-    fixes = [_corrected(assumed, problems), _upgrade(assumed, problems), _library_fix(hit)]
+    fixes = [*argument_fixes(assumed, problems), _library_fix(hit)]
     lines = [case.launch_line(flags.flag_of(problem.name), problem.name) for problem in problems if problem.name]
     return Reading(explanation, fixes, lines if case.launch and case.launch.form != "logged" else ())
 
@@ -165,6 +165,11 @@ def _as_stated(case: Case, hit: Hit) -> Reading:
         return Reading(explanation, [case.fix(summary, Edit(remove=("chat_template",)), check=_STARTS)])
     which = flags.flag_of(names[0]) if names else "the setting that the message names"
     return Reading(f"vLLM refused a value: {message[:300]}", [Fix(f"Correct {which}.", check=_STARTS)])
+
+
+def argument_fixes(case: Case, problems: Sequence["Problem"]) -> list[Fix | None]:
+    """One command that mends them all, then the upgrade that would take them as they are."""
+    return [_corrected(case, problems), _upgrade(case, problems)]
 
 
 def _corrected(case: Case, problems: Sequence["Problem"]) -> Fix | None:

@@ -26,7 +26,7 @@ LITERALS = frozenset(
     }
 )
 
-YAML_COMMAND = re.compile(r" {0,40}+(?:(?:- )?\"?(?:command|args|entrypoint)\"?:(?: |$)|- {1,4}[\"']?--[a-z])")
+YAML_COMMAND = re.compile(r"[ \t]{0,40}+(?:(?:- )?\"?(?:command|args|entrypoint)\"?:(?: |$)|- {1,4}[\"']?--[a-z])")
 DESCRIBED_COMMAND = re.compile(r" {2,20}(?:Command|Args): *+$")
 TRACEBACK_FRAME = re.compile(r"File \"|\.py\", line \d|^-{0,9}> {1,9}\d{1,6} |^Cell In")
 PYTHON_PROMPT = re.compile(r"(?:>>>|\.\.\.|In \[\d{1,6}\]:| {3,9}\.\.\.:) ")
@@ -100,7 +100,7 @@ def _command_at(lines: Sequence[Line], texts: Sequence[str], at: int) -> tuple[l
 
 
 def _is_yaml(text: str) -> bool:
-    return not text.strip() or text[0] in " #]" or KEY.match(text) is not None or ITEM.match(text) is not None
+    return not text.strip() or text[0] in " \t#]" or KEY.match(text) is not None or ITEM.match(text) is not None
 
 
 def _manifests_at(lines: Sequence[Line], texts: Sequence[str], at: int, done: int) -> tuple[list[Launch], int]:
@@ -109,7 +109,7 @@ def _manifests_at(lines: Sequence[Line], texts: Sequence[str], at: int, done: in
         start -= 1
     while stop < min(len(texts), at + _WIDEST) and (_is_yaml(texts[stop]) or texts[stop].startswith(("--", '"', "'"))):
         stop += 1
-    region = "\n".join(texts[start:stop])
+    region = "\n".join(text.expandtabs(4) for text in texts[start:stop])  # an editor's tabs, which YAML forbids
     launches, last = [], at
     for manifest in read_manifests(region):
         text = region[manifest.start : manifest.end]
@@ -176,7 +176,7 @@ def _with_configs(launches: list[Launch], documents_lines: Sequence[Sequence[Lin
     wanted = any("config" in launch.args or "config" in launch.unread for launch in launches)
     configs: list[Sequence[Line]] = []
     for lines in documents_lines:
-        is_yaml_file = bool(lines) and lines[0].file.endswith((".yaml", ".yml"))
+        is_yaml_file = bool(lines) and lines[0].file.lower().endswith((".yaml", ".yml"))
         if wanted or (is_yaml_file and not launches):
             texts = [line.text for line in lines]
             configs += [lines[span.start : span.stop] for span in config_spans(texts, is_yaml_file)]
