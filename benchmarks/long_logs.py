@@ -3,7 +3,7 @@
     python benchmarks/long_logs.py GENERATOR [--megabytes 50 500 5000] [--rounds N] [--folder DIR]
 
 GENERATOR is a script that writes a serving log when called as `GENERATOR OUT MEGABYTES`. The second kind of log,
-nothing but repeated tracebacks, is written here. Each time is the median of the rounds, with the file in the page cache.
+nothing but repeated tracebacks, is written here. Each time is a median, with the file in the page cache.
 """
 
 import argparse

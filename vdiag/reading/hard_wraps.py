@@ -20,6 +20,7 @@ _OTHER_START = re.compile(
 )
 # The source line under a frame, or its carets.
 _UNDER_FRAME = re.compile(r"    \S| {4,}+[~^]")
+_YAML_KEY = re.compile(r" {0,40}+(?:- )?[a-z][\w-]{2,40}+:$")
 _WHOLE_FRAME = re.compile(r'", line \d{1,7}, in [\w<>]{1,100}$')
 
 
@@ -99,6 +100,8 @@ def _gap(parts: list[str], following: str, width: int, is_trimmed: bool) -> str 
     if _starts_line(following) and not _breaks_inside_record(parts, following, is_prefixed):
         return None
     if not is_prefixed and _UNDER_FRAME.match(following) and _is_complete(parts, following):
+        return None
+    if not is_prefixed and (_YAML_KEY.match(following) or (missing and len(parts) == 1 and not _is_log(last))):
         return None
     if last.endswith("]") and PROGRESS.search(last) and PROGRESS.search(following):
         return None
