@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from vdiag.api.investigate import investigate
     from vdiag.api.lab import lab
     from vdiag.api.plan import Plan, plan
+    from vdiag.api.preflight import preflight
     from vdiag.api.probe import probe
     from vdiag.api.record import record
     from vdiag.api.report import report
@@ -30,6 +31,7 @@ _HOMES: dict[str, str] = {
     "lab": "lab",
     "probe": "probe",
     "record": "record",
+    "preflight": "preflight",
     "report": "report",
 }
 
@@ -43,6 +45,7 @@ __all__ = [
     "investigate",
     "lab",
     "plan",
+    "preflight",
     "probe",
     "record",
     "report",

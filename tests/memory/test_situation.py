@@ -35,7 +35,7 @@ def test_the_forecast_for_an_unchanged_launch_is_the_log(small_cache):
 
 def test_each_lever_has_its_gain(small_cache):
     levers = {lever.name: lever for lever in small_cache.levers()}
-    assert next(iter(levers)) in ("video", "multimodal")
+    assert next(iter(levers)) == "video"
     assert 17 < levers["video"].gain.size / GIB < 22
     assert levers["kv_dtype"].factor == pytest.approx(1.51, abs=0.005)
     assert levers["eager"].gain.size / GIB == pytest.approx(2.47, abs=0.01)
@@ -61,6 +61,13 @@ def test_a_what_if_from_a_log_meets_the_real_start_of_that_what_if():
     )
     assert result.kv_cache.size / GIB == pytest.approx(63.76, abs=0.15)
     assert result.kv_tokens == pytest.approx(1_044_688, rel=0.003)
+
+
+@pytest.mark.parametrize("count", ["GPU KV cache size: 476,016 tokens", "# GPU blocks: 29751, # CPU blocks: 2048"])
+def test_a_log_that_gives_only_tokens_or_blocks_still_anchors_a_what_if(count):
+    log = log_of("0.8.5", {"model": "meta-llama/Llama-3.1-8B-Instruct", "max_model_len": 8192}, count)
+    old = situation_of(log)
+    assert (old.forecast().kv_tokens, old.forecast().kv_cache.size / GIB) == (476_016, pytest.approx(58.11, abs=0.01))
 
 
 def test_a_name_that_the_logs_figures_contradict_is_not_trusted():

@@ -9,7 +9,7 @@ import typer
 from vdiag.facts.errors import InputError
 from vdiag.facts.release import VERSION
 
-VERBS: tuple[str, ...] = ("diagnose", "explain", "plan", "report", "probe", "record", "lab")
+VERBS: tuple[str, ...] = ("diagnose", "report", "plan", "probe", "preflight", "record", "explain", "lab")
 
 
 def _root(

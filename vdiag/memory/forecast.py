@@ -31,7 +31,7 @@ class Forecast:
     problem: str | None  # why it will not start
     ledger: Ledger
     engine: Engine
-    max_model_len: int  # after auto-fit
+    max_model_len: int  # after auto-fit; `engine.length` is before it
     layout: Layout | None  # None when a log does not say what a token costs
     blocks: int
     blocks_range: tuple[int, int]
@@ -75,7 +75,7 @@ class Forecast:
     @property
     def marginal(self) -> bool:
         """Whether the other end of the range would give the other answer."""
-        if self.layout is None:
+        if self.layout is None or self.max_model_len < self.engine.length:  # auto-fit takes whatever there is
             return False
         low, high = self.blocks_range
         return low < self.layout.blocks_for(self.max_model_len) <= high and low < high

@@ -138,7 +138,7 @@ def levers(
         sequences = now.blocks
     same_service = [_lever(setup, now, change, what_if) for change in changes(setup, now.engine, sequences, encoder)]
     others = [_lever(setup, now, change, what_if) for change in _other_changes(setup, now)]
-    ranked = sorted(filter(None, same_service), key=lambda lever: (lever.factor or 0, _size(lever.gain)), reverse=True)
+    ranked = sorted(filter(None, same_service), key=_worth, reverse=True)
     return (*ranked, *filter(None, others))
 
 
@@ -178,5 +178,7 @@ def _gain(now: Forecast, after: Forecast, gain: int, exact: bool) -> Amount:
     return Amount(gain, "estimated", (round(0.7 * gain), round(1.3 * gain)))
 
 
-def _size(amount: Amount | None) -> int:
-    return 0 if amount is None else amount.size
+def _worth(lever: Lever) -> tuple[float, float]:
+    """A drastic lever must gain clearly more than a mild one to come before it."""
+    weight = 0.8 if lever.price >= 8 else 1
+    return weight * ((lever.factor or 1) - 1), weight * (lever.gain.size if lever.gain else 0)

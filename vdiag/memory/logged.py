@@ -71,7 +71,9 @@ def card(run: Run | None, machine: Machine, ledger: Ledger) -> GpuModel:
         return near[0]._replace(cuda_total=total, confirmed=ledger.total.bounds is None or near[0].confirmed)
     # The name stays open, but the nearest card gives the defaults that follow from its size and kind.
     likeliest = min(gpus.known_gpus(), key=lambda gpu: abs(gpu.cuda_total - total) + (0 if gpu.confirmed else GIB))
-    return likeliest._replace(name="the log's GPU", cuda_total=total, confirmed=ledger.total.bounds is None)
+    return likeliest._replace(
+        name=f"GPU of {total / GIB:.0f} GiB", cuda_total=total, confirmed=ledger.total.bounds is None
+    )
 
 
 def _machine_card(name: str, smi_total: int | None, capability: tuple[int, int] | None) -> GpuModel | None:
@@ -209,6 +211,8 @@ def measured(setup: Setup, run: Run, ledger: Ledger) -> Measured | None:
         share = on_disk.value // (engine.tp * engine.pp)
         bounds = (round(0.9 * share), round(1.1 * share))
         terms["weights"] = Amount(share, "estimated", bounds, on_disk.line, "the checkpoint, split evenly")
+    if "kv_cache" not in terms and layout is not None and (counted := _pool_from_tokens(run, layout)):
+        terms["kv_cache"] = counted
     if not terms:
         return None
     cache = terms.get("kv_cache")
@@ -218,6 +222,19 @@ def measured(setup: Setup, run: Run, ledger: Ledger) -> Measured | None:
         setup = replace(setup, gpu=setup.gpu._replace(cuda_total=max(round(budget / engine.utilization), 0)))
     blocks = _blocks(run, setup, layout, cache.size) if layout and cache else None
     return Measured(setup, replace(ledger, terms=tuple(terms.items())), blocks)
+
+
+def _pool_from_tokens(run: Run, layout: Layout) -> Amount | None:
+    """Older releases print the cache in tokens or blocks only, or name its tokens when they refuse to start."""
+    memory, engine = run.memory, layout.engine
+    tokens = memory.kv_tokens or (memory.length_that_fits if memory.kv_needed is None else None)
+    if memory.kv_blocks is not None:
+        blocks, line = memory.kv_blocks.value, memory.kv_blocks.line
+    elif tokens is not None:
+        blocks, line = round(tokens.value * 2**20 / layout.printed_tokens(2**20, engine.length)), tokens.line
+    else:
+        return None
+    return Amount(blocks * layout.block_bytes[0], "derived", line=line, note="from the logged count")
 
 
 def _blocks(run: Run, setup: Setup, layout: Layout, pool: int) -> int | None:

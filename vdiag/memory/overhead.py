@@ -22,7 +22,7 @@ class Constants:
     context_gib: float = 0.11  # kernels and libraries loaded after vLLM's first measurement
     sampler_kernels_gib: float = 0.14  # more of the same, in later releases
     collectives_gib: float = 0.4  # NCCL's and the custom all-reduce's buffers
-    nvlink_gib: float = 1.45  # more of the same, for multicast and symmetric memory
+    multicast_gib: float = 1.45  # more of the same, for each set of NVLink multicast buffers
     host_gib: float = 1.5  # what vLLM's own processes take from unified memory
     graph_mib: float = 0.22  # for each layer of each CUDA graph
 
@@ -80,7 +80,7 @@ def non_torch(setup: Setup, engine: Engine, stage: int, constants: Constants) ->
     if engine.tp * engine.dp > 1:
         size, below, above = size + constants.collectives_gib, 0.4, 0.7
         if _has_nvswitch(setup):
-            size += constants.nvlink_gib if engine.release >= since.NVLINK_BUFFERS else 0
+            size += constants.multicast_gib * _multicast_users(engine)
             below, above = 0.8, 2.0
     if setup.gpu.unified:
         size, below, above = size + constants.host_gib, below + 1.5, above + 2.0
@@ -98,6 +98,13 @@ def graphs(setup: Setup, engine: Engine, stage: int, constants: Constants) -> Es
 
 def _has_nvswitch(setup: Setup) -> bool:
     return setup.gpu.capability[0] in (9, 10) and not any(word in setup.gpu.name for word in ("PCIe", "NVL", "GH200"))
+
+
+def _multicast_users(engine: Engine) -> int:
+    if engine.release < since.NCCL_STARTS_BEFORE_MEASURING:
+        return 2 if engine.tp > 2 else 0  # vLLM's two NCCL communicators; NCCL does not multicast between two GPUs
+    fused = engine.release >= since.FUSED_ALL_REDUCE and engine.compiled
+    return int(engine.tp > 1 and (fused or engine.release >= since.FLASHINFER_ALL_REDUCE))
 
 
 def _bytes_per_logit(engine: Engine, constants: Constants) -> float:

@@ -17,7 +17,7 @@ from vdiag.knowledge.gpus import GpuModel
 from vdiag.knowledge.versions import NEWEST_VLLM, release
 from vdiag.memory import logged
 from vdiag.memory.cache import layout_of
-from vdiag.memory.engine import Setup, resolve
+from vdiag.memory.engine import Engine, Setup, resolve
 from vdiag.memory.forecast import Forecast, GivenPool, forecast
 from vdiag.memory.ledger import from_log
 from vdiag.memory.levers import Lever, levers
@@ -69,6 +69,10 @@ class Situation:
                 f"the log has no memory figures and {name} is not a built-in model; name its folder or hub id"
             )
         return forecast(self.setup, self.measured, self.pool)
+
+    def engine(self) -> Engine | None:
+        """The settings in effect, vLLM's defaults included. Those that follow the card need the card to be known."""
+        return None if self.refusal() else resolve(self.setup)
 
     def refusal(self) -> str | None:
         """Why vLLM cannot split this model as the flags ask, or cannot take one of their values."""

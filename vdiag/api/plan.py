@@ -1,0 +1,255 @@
+"""`vdiag.plan`: what vLLM will make of a model on these GPUs, before the launch."""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import isfinite
+from typing import Any
+
+from vdiag.commands.check import check
+from vdiag.commands.rebuild import MODEL_PLACEHOLDER
+from vdiag.commands.reconcile import launch_for
+from vdiag.commands.rewrite import Edit, rewrite
+from vdiag.facts.errors import InputError
+from vdiag.facts.incident import Incident
+from vdiag.facts.launch import Launch
+from vdiag.facts.lines import value_of
+from vdiag.facts.run import Run
+from vdiag.facts.units import GIB
+from vdiag.knowledge.gpus import GpuModel
+from vdiag.knowledge.memory_defaults import OLDEST_PLANNED
+from vdiag.knowledge.versions import NEWEST_VLLM, UNTAGGED_BUILD, Release, release
+from vdiag.memory import logged
+from vdiag.memory.answer import Answer, Question, answer
+from vdiag.memory.forecast import GivenPool
+from vdiag.memory.model import Model
+from vdiag.memory.situation import Situation, merged, situation
+from vdiag.memory.sources import choose_gpu, load_draft, load_model
+from vdiag.parsers.launch import parse_command, parse_flags
+from vdiag.reading.redact import redact
+from vdiag.views.plan_json import plan_json
+from vdiag.views.plan_text import plan_text
+
+Input = str | os.PathLike[str]
+
+
+class Plan:
+    """It displays itself. Sizes are per GPU; `to_dict()` gives all that `vdiag plan --json` does."""
+
+    def __init__(self, result: Answer) -> None:
+        self._answer = result
+        data = plan_json(result)
+        self.fits: bool = data["fits"]
+        self.weights_gib: float = data["weights_gib"]
+        self.kv_cache_gib: float = data["kv_cache_gib"]
+        self.kv_cache_gib_range: tuple[float, float] = tuple(data["kv_cache_gib_range"])
+        self.kv_cache_tokens: int | None = data["kv_cache_tokens"]
+        self.max_concurrency: float | None = data["max_concurrency"]
+        self.command: str = data["command"]
+
+    def to_dict(self) -> dict[str, Any]:
+        return plan_json(self._answer)
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2)
+
+    def __repr__(self) -> str:
+        return plan_text(self._answer)
+
+    def _repr_html_(self) -> str:
+        from vdiag.views.plan_sections import plan_html
+
+        return plan_html(self._answer)
+
+
+def plan(
+    model: Input | None = None,
+    gpu: str | None = None,
+    *,
+    flags: str | Sequence[str] = (),
+    from_log: Input | Sequence[Input] | None = None,
+    gpu_memory_gib: float | None = None,
+    vllm_version: str | None = None,
+    kv_cache_gib: float | None = None,
+    context: int | str | None = None,
+    users: int | None = None,
+    anonymize: bool = False,
+) -> Plan:
+    """Predict the weights, the KV cache and whether the launch fits.
+
+    `model` is a folder, a config.json, a hub id or a built-in name, and `flags` are vLLM's own. With `from_log`, the
+    log's measured figures replace estimates and `flags` are a what-if. `context` and `users` ask for the cheapest flags
+    that hold so many full requests at once.
+    """
+    asked = question(
+        model,
+        gpu,
+        flags=flags,
+        from_log=from_log,
+        gpu_memory_gib=gpu_memory_gib,
+        vllm_version=vllm_version,
+        anonymize=anonymize,
+    )
+    if kv_cache_gib is not None:
+        if not (isfinite(kv_cache_gib) and 0 < kv_cache_gib <= 4096):
+            raise InputError(f"--kv-cache-gib must be above 0 and at most 4096, not {kv_cache_gib:g}")
+        pool = GivenPool(asked.situation.setup, round(kv_cache_gib * GIB))
+        asked = replace(asked, situation=replace(asked.situation, pool=pool))
+    return Plan(answer(with_goal(asked, context, users)))
+
+
+def with_goal(asked: Question, context: int | str | None, users: int | None) -> Question:
+    """`context` is read as vLLM reads --max-model-len: 256k is 256,000 and 256K is 262,144."""
+    tokens = None
+    if context is not None:
+        try:
+            tokens = parse_flags([f"--max-model-len={str(context).replace(',', '')}"]).get("max_model_len")
+        except InputError:
+            tokens = None
+        if not isinstance(tokens, int) or not 0 < tokens < 2**40:
+            raise InputError(f"--context must be a number of tokens, such as 32768 or 256K, not {context!r:.40}")
+    if users is not None and (not isinstance(users, int) or not 0 < users < 2**30):
+        raise InputError(f"--users must be a positive whole number, not {users!r:.40}")
+    return replace(asked, context=tokens, users=users)
+
+
+def question(
+    model: Input | None,
+    gpu: str | None,
+    *,
+    flags: str | Sequence[str] = (),
+    from_log: Input | Sequence[Input] | None = None,
+    gpu_memory_gib: float | None = None,
+    vllm_version: str | None = None,
+    anonymize: bool = False,
+) -> Question:
+    """Does all the reading."""
+    words, env = _words(flags)
+    args = parse_flags(words)
+    name = os.fspath(model) if model is not None else args.get("model")
+    args.pop("model", None)
+    card, card_note = choose_gpu(gpu, gpu_memory_gib)
+    incident = Incident() if from_log is None else _read(from_log, anonymize)
+    run = _run_to_plan_from(incident)
+    launch = launch_for(run, incident.launches)
+    if from_log is None and (name is None or card is None):
+        raise InputError("name a model and its GPU (MODEL --gpu NAME), or a log (--from-log FILE)")
+    if from_log is not None and run is None and launch is None and name is None:
+        raise InputError("the evidence holds no vLLM log or command; name the model too")
+    version, version_note = _version(vllm_version, run, incident)
+
+    known = None if name is None else load_model(name, merged(logged.arguments(run, launch), args))
+    shown_name, *shown_words = _shown([name or MODEL_PLACEHOLDER, *words], anonymize)
+    if known is not None:
+        known = replace(known, name=shown_name, notes=tuple(_shown(list(known.notes), anonymize)))
+    typed = _typed_launch(shown_name, shown_words, env)
+    now, model_note = _situation(run, launch or typed, incident, version, known, card)
+    now = _varied(now, args, env, may_read_draft=name is not None)
+
+    changed: dict[str, Any] = {}
+    if launch is not None:  # the evidence's command is the one to change
+        launch = replace(launch, text=rewrite(launch, Edit(env=typed.env), version).text) if env else launch
+        changed = {key: value for key, value in typed.args.items() if key != "model"}
+        if known is not None and (run is None or model_note or "model" not in launch.args):
+            changed["model"] = typed.args["model"]
+    problems = check(typed, version)
+    refusal = next((problem.message.rstrip(".") for problem in problems if problem.fatal), None)
+    notes = [version_note, card_note, model_note, *(problem.message for problem in problems if not problem.fatal)]
+    if "config" in args:
+        notes.append("The --config file is not read: give its memory settings as flags.")
+    return Question(now, launch or typed, version, changed, refusal=refusal, notes=tuple(filter(None, notes)))
+
+
+def _varied(now: Situation, args: Mapping[str, Any], env: Mapping[str, str], may_read_draft: bool) -> Situation:
+    """Only where the user names a model may its drafting model lead to the network."""
+    setup = now.with_args(**args).setup
+    draft = load_draft(setup.args, setup.model) if may_read_draft else None
+    measured = now.measured
+    if measured is not None and "speculative_config" not in args:
+        measured = replace(measured, setup=replace(measured.setup, draft=draft))
+    return replace(now, setup=replace(setup, env={**setup.env, **env}, draft=draft), measured=measured)
+
+
+def _words(flags: str | Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """vLLM's arguments, and the variables before them. A whole `vllm serve` command is taken too."""
+    try:
+        words = shlex.split(flags.replace("\\\n", " ")) if isinstance(flags, str) else [str(word) for word in flags]
+    except ValueError as error:
+        raise InputError(f"cannot read the flags: {error}") from None
+    env = {}
+    while words and "=" in words[0] and words[0].partition("=")[0].isidentifier():
+        variable, _, value = words.pop(0).partition("=")
+        env[variable] = value
+    return words[2:] if words[:2] == ["vllm", "serve"] else words, env
+
+
+def _shown(texts: list[str], anonymize: bool) -> list[str]:
+    """Secrets are known by the flag before them, so the words are redacted together."""
+    texts = shlex.split(redact(shlex.join(texts)))
+    if not anonymize:
+        return texts
+    from vdiag.probes.names import local_anonymizer
+
+    hide = local_anonymizer()
+    hide.learn(texts)
+    return [hide(text) for text in texts]
+
+
+def _typed_launch(model: str, words: list[str], env: Mapping[str, str]) -> Launch:
+    rest = words[1:] if words[:1] == [model] else words  # a whole command names the model again
+    if model.endswith("config.json"):
+        model = os.path.dirname(model) or "."  # noqa: PTH120 - the path stays as it was typed
+    variables = [f"{name}={shlex.quote(value)}" for name, value in env.items()]
+    return parse_command(" ".join([*variables, shlex.join(["vllm", "serve", model, *rest])]))
+
+
+def _read(inputs: Input | Sequence[Input], anonymize: bool) -> Incident:
+    from vdiag.api.evidence import gather
+
+    return gather([inputs] if isinstance(inputs, str | os.PathLike) else inputs, anonymize=anonymize)
+
+
+def _run_to_plan_from(incident: Incident) -> Run | None:
+    """The last run that sized its cache, else the last that loaded its weights, else the last."""
+    runs = reversed(incident.runs)
+    return max(
+        runs,
+        key=lambda run: (bool(run.memory.kv_cache or run.memory.kv_tokens), bool(run.memory.weights)),
+        default=None,
+    )
+
+
+def _version(given: str | None, run: Run | None, incident: Incident) -> tuple[str, str]:
+    """The version to plan for, and a note unless the user or the evidence named one that vdiag knows."""
+    if given is not None and release(given) is None and not UNTAGGED_BUILD.match(given):
+        raise InputError(f"--vllm-version {given!r:.40} is not a version such as {NEWEST_VLLM}")
+    seen = (run.version if run else None) or incident.machine.packages.get("vllm")
+    version = (given or value_of(seen) or "").removeprefix("v")
+    number = release(version)
+    if number is None:
+        return (
+            NEWEST_VLLM,
+            f"This is for vLLM {NEWEST_VLLM}, the newest that vdiag knows; --vllm-version names another.",
+        )
+    if number < OLDEST_PLANNED:
+        raise InputError(f"vdiag plans for vLLM 0.5 and later, not {version}")
+    newer = number[:2] > (release(NEWEST_VLLM) or ())[:2]
+    return version, f"vLLM {version} is newer than vdiag, which plans it as {NEWEST_VLLM}." if newer else ""
+
+
+def _situation(
+    run: Run | None, launch: Launch, incident: Incident, version: str, model: Model | None, card: GpuModel | None
+) -> tuple[Situation, str]:
+    """A card, version or model that differs from the log's is a what-if."""
+    now, note = situation(run, launch, incident.machine, version, model, card), ""
+    if run is not None and model is not None and logged.agreement(now.setup, run) is False:
+        note = "The log's figures are not those of this model, so only its card, version and flags are used."
+        now = Situation(replace(now.setup, env=launch.env))
+    number: Release = release(version) or now.setup.release
+    if number != now.setup.release:
+        now = replace(now, setup=replace(now.setup, release=number, env=launch.env))
+    if card is not None and abs(card.cuda_total - now.setup.gpu.cuda_total) > 0.01 * card.cuda_total:
+        now = now.on_gpu(card)
+    return now, note
