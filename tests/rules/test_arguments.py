@@ -81,6 +81,22 @@ def test_without_a_command_the_fix_says_what_to_replace():
     )
 
 
+def test_a_forks_own_flags_survive_the_correction_of_another():
+    finding = verdict_on(
+        "vllm serve m --tiered-moe 1 --swap-space 4", "vllm: error: unrecognized arguments: --swap-space 4"
+    )
+    assert finding.root_cause.fixes[0].command == "vllm serve m --tiered-moe 1"
+
+
+def test_on_a_known_release_one_fix_mends_what_would_fail_next():
+    command = "docker run vllm/vllm-openai:v0.19.1 a/m --dtype bf16 --swap-space 4"
+    log = "vllm serve: error: argument --dtype: invalid choice: 'bf16' (choose from auto, bfloat16)"
+    assert (
+        verdict_on(command, log).root_cause.fixes[0].command
+        == "docker run vllm/vllm-openai:v0.19.1 a/m --dtype bfloat16"
+    )
+
+
 def test_a_flag_of_a_later_release_offers_the_upgrade():
     command = "docker run vllm/vllm-openai:v0.10.0 --model m --kv-cache-memory-bytes 1G"
     finding = verdict_on(command, "api_server.py: error: unrecognized arguments: --kv-cache-memory-bytes 1G").root_cause

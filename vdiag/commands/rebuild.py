@@ -30,7 +30,6 @@ _FROM_SETTINGS = (
     *("revision", "download_dir"),
 )
 _OFFLINE_SIGNS = ("Processed prompts", "Adding requests", "Rendering prompts")
-_SET_BY_VLLM = {"api_server_count": 1}
 
 
 def blank(model: str | None = None) -> Launch:
@@ -74,7 +73,8 @@ def _plain(logged: Mapping[str, Any], version: str | None, drop_defaults: bool) 
     args = {}
     for name, shown in logged.items():
         is_flag = flags.kind(name) is not None or not (drop_defaults or flags.is_covered(version))
-        if not is_flag or name == "config" or _SET_BY_VLLM.get(name, ...) == shown:
+        is_derived = name == "api_server_count" and shown == logged.get("data_parallel_size", 1)
+        if not is_flag or is_derived or name == "config":
             continue
         try:
             value = _as_given(name, shown)

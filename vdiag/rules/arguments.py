@@ -103,12 +103,7 @@ def bad_argument(case: Case, hit: Hit) -> Reading | None:
     if "invalid literal for int()" in hit.text:
         return _variable_not_a_number(case, hit)
     if hit.sign.literal == "No such file or directory":
-        explanation = "The file that --config names is not there. In a container, it must be mounted."
-        return (
-            Reading(explanation, [Fix("Give --config a path that vLLM can open.")])
-            if hit.in_frames(IN_CONFIG_FILE)
-            else None
-        )
+        return _missing_config_file(hit)
     if ": __init__" in hit.text and not hit.in_frames(r"EngineArgs\(|LLM\("):
         return None
     raised_in = hit.failure.frames[-1].path if hit.failure and hit.failure.frames else ""
@@ -118,28 +113,18 @@ def bad_argument(case: Case, hit: Hit) -> Reading | None:
 
 
 def _from_refusal(case: Case, hit: Hit) -> Reading | None:
-    # These load only when an argument is at fault.
-    from vdiag.commands.check import check
+    # This loads only when an argument is at fault.
     from vdiag.commands.refusals import Refusal, read_refusal, release_that_refuses
 
     version = release_that_refuses(hit.text, case.version)
     problems = read_refusal(Refusal(hit.text, case.launch, version))
     program = PROGRAM.search(hit.text)
-    is_foreign = program is not None and (" bench" in program[0] or not any(own in program[1] for own in _OWN_PROGRAMS))
-    if is_foreign and not any(flags.kind(problem.name) for problem in problems):
-        return Reading(
-            f"{program[0].partition(': ')[0] if program else ''} refused its arguments.", confidence="likely"
-        )
+    is_own = program is None or (" bench" not in program[0] and any(own in program[1] for own in _OWN_PROGRAMS))
+    if program and not is_own and not any(flags.kind(problem.name) for problem in problems):
+        return Reading(f"{program[0].partition(': ')[0]} refused its arguments.", confidence="likely")
     if not problems:
         return _as_stated(case, hit)
-    # The command shows what the message cannot, and what vLLM would refuse next.
-    seen = [problem for problem in check(case.launch, version) if problem.fatal and problem.edit] if case.launch else []
-    if case.release is None:
-        seen = [problem for problem in seen if _is_sure(problem, problems, case)]
-    if "unrecognized arguments" not in hit.text:  # then the log's own list of choices is the better one
-        seen = [problem for problem in seen if not any(problem.name == other.name and other.edit for other in problems)]
-    named = {problem.name for problem in seen}
-    problems = [*seen, *(problem for problem in problems if problem.name not in named and (problem.name or not seen))]
+    problems = _with_those_in_command(problems, case, hit, version)
     explanation = " ".join(dict.fromkeys(problem.message for problem in problems[:5]))
     assumed = replace(case, given_version=version)
     fixes = [*argument_fixes(assumed, problems), _library_fix(hit)]
@@ -147,11 +132,28 @@ def _from_refusal(case: Case, hit: Hit) -> Reading | None:
     return Reading(explanation, fixes, lines if case.launch and case.launch.form != "logged" else ())
 
 
-def _is_sure(problem: "Problem", stated: Sequence["Problem"], case: Case) -> bool:
-    """With the version only assumed, a flag that some release takes is changed only if the log complains of it."""
-    names = {other.name for other in stated}
-    is_unread = case.launch is not None and problem.name in case.launch.unread
-    return problem.name in names or "" in names or is_unread or flags.kind(problem.name) is None
+def _with_those_in_command(stated: list["Problem"], case: Case, hit: Hit, version: str) -> list["Problem"]:
+    """The command shows what the message cannot, and what vLLM would refuse next."""
+    from vdiag.commands.check import check
+
+    launch = case.launch
+    if launch is None or launch.form == "logged":
+        return stated
+    names = {problem.name for problem in stated}
+
+    def is_sure(problem: "Problem") -> bool:
+        """A nightly or a fork has flags of its own, so there a name counts only if the log complains of it."""
+        is_about_syntax = problem.name in ("", ENTRY_WORDS) or flags.exists(problem.name, version)
+        if flags.is_covered(case.version) or problem.name in names:
+            return True
+        return bool(is_about_syntax) and ("" in names or problem.name in launch.unread)
+
+    seen = [problem for problem in check(launch, version) if problem.fatal and problem.edit and is_sure(problem)]
+    if "unrecognized arguments" not in hit.text:  # the log's own list of choices is the better one
+        mended = {problem.name for problem in stated if problem.edit}
+        seen = [problem for problem in seen if problem.name not in mended]
+    covered = {"", *(problem.name for problem in seen)} if seen else set()
+    return [*seen, *(problem for problem in stated if problem.name not in covered)]
 
 
 def _as_stated(case: Case, hit: Hit) -> Reading:
@@ -237,6 +239,13 @@ def _library_fix(hit: Hit) -> Fix | None:
     if not callers or callers[-1] is None:
         return None
     return Fix(f"The call comes from {callers[-1][1]}: install a release of it that was made for this vLLM.")
+
+
+def _missing_config_file(hit: Hit) -> Reading | None:
+    if not hit.in_frames(IN_CONFIG_FILE):
+        return None
+    explanation = "The file that --config names is not there. In a container, it must be mounted."
+    return Reading(explanation, [Fix("Give --config a path that vLLM can open.")])
 
 
 def _service_link(hit: Hit) -> Reading:
