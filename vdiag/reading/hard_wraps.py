@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import islice
 
 from vdiag.facts.lines import Line
 from vdiag.reading.shapes import HEADER, LOGGED, PROCESS, PROGRESS
@@ -58,14 +59,17 @@ def _width(lines: list[Line]) -> int | None:
 
 
 def _is_edge(lines: list[Line], width: int) -> bool:
-    longer = sum(1 for line in lines if len(line.text) > width and "\r" not in line.text and _is_log(line.text))
     full = [position for position in range(len(lines) - 1) if len(lines[position].text) == width]
-    if longer > len(full) / 10:
+    longer = (line for line in lines if len(line.text) > width and "\r" not in line.text and _is_log(line.text))
+    if next(islice(longer, len(full) // 10, None), None):
         return False
     broken: set[str] = set()
     in_log = has_three_parts = False
     for index, position in enumerate(full):
         text = lines[position].text
+        if _RECORD.match(lines[position + 1].text):
+            in_log = False
+            continue
         goes_on = in_log and full[index - 1] == position - 1 and not _starts_line(text)
         in_log = (goes_on or _is_log(text)) and _gap([text], lines[position + 1].text, width, False) is not None
         if in_log:

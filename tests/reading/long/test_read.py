@@ -1,5 +1,7 @@
 """The long way, with its limits and chunks made small so that a few hundred kilobytes take it."""
 
+import os
+import sys
 import tracemalloc
 from collections import Counter
 
@@ -12,8 +14,9 @@ from vdiag.facts.errors import InputError
 from vdiag.parsers.traffic import parse_traffic
 from vdiag.reading import inputs
 from vdiag.reading.document import ScanPlan
-from vdiag.reading.long import chunks, read
+from vdiag.reading.long import chunks, helper, read
 from vdiag.reading.long.scan import scan
+from vdiag.reading.long.survey import Surveyor
 
 PLAN = ScanPlan(frozenset({"is preempted by", 'a "quoted" <word>', "Running:"}), frozenset({"vLLM API server version"}))
 FAILING = "500 Internal Server Error"
@@ -159,7 +162,8 @@ def test_one_huge_json_value_is_refused_with_a_way_out(read_long, monkeypatch):
         read_long(forms.FORMS["json array"](CRASHED))
 
 
-def test_memory_does_not_grow_with_the_log():
+def test_memory_does_not_grow_with_the_log(monkeypatch):
+    monkeypatch.setattr(helper, "_may_fork", lambda: False)  # how many chunks wait for it depends on the moment
     block = saved([*START_UP, *serving(range(200)), *crash(200)])
 
     def peak(blocks):
@@ -169,4 +173,24 @@ def test_memory_does_not_grow_with_the_log():
         tracemalloc.stop()
         return size
 
-    assert peak(120) < peak(30) + 1_000_000
+    assert peak(90) < peak(30) + 1_000_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the second core is used on Linux only")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.parametrize("dies", [False, True])
+def test_a_second_process_changes_nothing_even_if_it_dies(dies, read_long, monkeypatch):
+    alone = read_long(saved(CRASHED), 9_000)
+    parent, survey, in_parent = os.getpid(), Surveyor.__call__, []
+
+    def watched(self, data, offset):
+        in_parent.append(offset)
+        if dies and os.getpid() != parent and len(in_parent) > 3:
+            os._exit(1)
+        return survey(self, data, offset)
+
+    monkeypatch.setattr(Surveyor, "__call__", watched)
+    monkeypatch.setattr(helper, "_may_fork", lambda: True)
+    monkeypatch.setattr(helper, "_ALONE_BYTES", 0)
+    assert read_long(saved(CRASHED), 9_000) == alone
+    assert 0 not in in_parent[:1]

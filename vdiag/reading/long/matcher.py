@@ -3,14 +3,12 @@
 import html
 import json
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from vdiag.reading.document import ScanPlan
 
-STATISTICS = b"Avg prompt throughput: "
-
 # Worth keeping whatever the plan says, since an unknown failure has no literal of its own.
 _ALWAYS = ("Traceback (most recent call last)", "Error", "Exception", "ERROR", "CRITICAL", "FATAL", "WARNING", "Killed")
+_SHORTEST = 4  # "429" is in every hundredth port number
 # A literal that every routine line holds selects nothing. Those lines are counted and sampled instead.
 _ROUTINE = (
     '(APIServer pid=1) INFO:     10.0.0.7:41234 - "POST /v1/chat/completions HTTP/1.1" 200 OK\n'
@@ -20,39 +18,32 @@ _ROUTINE = (
 )
 
 
-class Matches(NamedTuple):
-    firsts: dict[bytes, int]  # where each literal first ends
-    statistics: list[int]  # where the figures of each statistics line start
-
-
 class Matcher:
     def __init__(self, plan: ScanPlan) -> None:
         import hyperscan
 
         self.run_starts = _spellings(plan.run_starts)
-        wanted = _spellings(literal for literal in (*plan.literals, *_ALWAYS) if literal not in _ROUTINE)
-        self._literals = [STATISTICS, *sorted(wanted | self.run_starts)]
+        telling = (literal for literal in plan.literals if len(literal) >= _SHORTEST and literal not in _ROUTINE)
+        wanted = _spellings((*telling, *_ALWAYS))
+        self._literals = sorted(wanted | self.run_starts)
         self._database = hyperscan.Database()
         self._database.compile(
             expressions=self._literals,
             ids=list(range(len(self._literals))),
             # One report per literal and chunk keeps Python out of a log that is nothing but errors.
-            flags=[0] + [hyperscan.HS_FLAG_SINGLEMATCH] * (len(self._literals) - 1),
+            flags=hyperscan.HS_FLAG_SINGLEMATCH,
             literal=True,
         )
 
-    def __call__(self, data: bytes) -> Matches:
-        matches = Matches({}, [])
-        literals, firsts, note_statistics = self._literals, matches.firsts, matches.statistics.append
+    def __call__(self, data: bytes) -> dict[bytes, int]:
+        """Where each literal that the data holds first ends."""
+        ends = {}
 
         def on_match(index: int, _start: int, end: int, _flags: int, _context: object) -> None:
-            if index:
-                firsts[literals[index]] = end
-            else:
-                note_statistics(end)
+            ends[self._literals[index]] = end
 
         self._database.scan(data, match_event_handler=on_match)
-        return matches
+        return ends
 
 
 def _spellings(literals: Iterable[str]) -> frozenset[bytes]:

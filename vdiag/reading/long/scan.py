@@ -3,25 +3,25 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
 from vdiag.reading.document import ScanPlan
 from vdiag.reading.limits import KIB, MIB, RAW_LINE_BYTES, WHOLE_LINES
 from vdiag.reading.long.chunks import REACH, Chunk, Cutter, Window
-from vdiag.reading.long.matcher import Matcher, Matches
-from vdiag.reading.long.routine import RAW_ACCESS, Count, Routine
+from vdiag.reading.long.helper import surveyed
+from vdiag.reading.long.matcher import Matcher
+from vdiag.reading.long.routine import Count, Routine
+from vdiag.reading.long.survey import RAW_ACCESS, Survey, Surveyor
 from vdiag.reading.long.windows import Keeper, head_of, tail_of
 
 _HEAD_BYTES = 64 * KIB
 _TAIL_BYTES = 64 * KIB
 _KEPT_BYTES = 6 * MIB
 
-# The one reason phrase that holds a word of alarm.
-_SERVER_ERROR = b"Internal Server Error"
-# The last letters of an exception's name and the first words of its message: "lue", "Error: The decoder prompt"
-_EXCEPTION = re.compile(rb"""(Error: (?<=(...)Error: )[^\n\d'"\\]{0,24}+)""")
 _MOST_TYPES, _MOST_MESSAGES = 64, 6
+_NOTHING = Survey(0, 0, [], [], {}, [])
 _ALARM = re.compile(rb"ERROR|WARNING|Traceback|Error:")
 
 
@@ -33,8 +33,9 @@ class Selection(NamedTuple):
 
 def scan(name: str, blocks: Iterable[bytes], plan: ScanPlan) -> Selection:
     cutter, scanner = Cutter(), _Scanner(plan)
-    for data, following in pairwise(chain(cutter(blocks), [b""])):
-        scanner.take(data, following)
+    with closing(surveyed(cutter(blocks), scanner.survey)) as chunks:
+        for (data, survey), (following, _) in pairwise(chain(chunks, [(b"", _NOTHING)])):
+            scanner.take(data, survey, following)
     windows, is_complete = scanner.windows()
     rows = _without_streaks(_rows(windows), {count.first.number for count in scanner.routine.counts})
     notes = [
@@ -55,26 +56,27 @@ class _Scanner:
         self.routine = Routine()
         self.keeper = Keeper()
         self.lines = 0
-        self._match = Matcher(plan)
+        match = Matcher(plan)
+        self.survey = Surveyor(match)
+        self._run_starts = match.run_starts
         self._offset = 0
         self._previous = b""
         self._ends: list[Window] = []
         self._exceptions: set[bytes] = set()
         self._messages_by_type: Counter[bytes] = Counter()
 
-    def take(self, data: bytes, following: bytes) -> None:
-        matches = self._match(data)
-        starts = self._match.run_starts.intersection(matches.firsts)
-        if starts and (cut := data.rfind(b"\n", 0, min(matches.firsts[start] for start in starts)) + 1):
+    def take(self, data: bytes, survey: Survey, following: bytes) -> None:
+        starts = self._run_starts.intersection(survey.literals)
+        if starts and (cut := data.rfind(b"\n", 0, min(survey.literals[start] for start in starts)) + 1):
             # What comes before a start belongs to the run before it.
-            self._take(data[:cut], data[cut:], self._match(data[:cut]), frozenset())
+            self._take(data[:cut], self.survey(data[:cut], self._offset), data[cut:], frozenset())
             data = data[cut:]
-            matches = self._match(data)
-        self._take(data, following, matches, starts)
+            survey = self.survey(data, self._offset)
+        self._take(data, survey, following, starts)
         if not following and not data.endswith(b"\n"):
             self.lines += 1
 
-    def _take(self, data: bytes, following: bytes, matches: Matches, starts: frozenset[bytes]) -> None:
+    def _take(self, data: bytes, survey: Survey, following: bytes, starts: frozenset[bytes]) -> None:
         chunk = Chunk(data, self._offset, self.lines + 1, self._previous, following)
         if self._offset < _HEAD_BYTES:
             self._ends.append(head_of(chunk, chunk.margin + _HEAD_BYTES - self._offset))
@@ -85,43 +87,28 @@ class _Scanner:
             self.keeper.begin_run(chunk, last_start)
             self._exceptions.clear()
             self._messages_by_type.clear()
-        lines, others = self.routine.take(chunk, matches.statistics, self.keeper.starts)
-        literals, searched = self._hits(data, matches, is_routine=others == 0 and lines > 0)
-        self.keeper.take(chunk, literals, searched, last_start)
-        self.lines += lines
+        self.routine.take(chunk, survey, self.keeper.starts)
+        self.keeper.take(chunk, [*survey.literals, *self._admitted(survey.exceptions)], last_start)
+        self.lines += survey.lines
         self._offset += len(data)
         self._previous = data if len(data) >= REACH else self._previous[-REACH:] + data
 
-    def _hits(self, data: bytes, matches: Matches, *, is_routine: bool) -> tuple[set[bytes], bytes]:
-        """The literals that occur outside the access lines' reason phrase, and the data in which to look for them."""
-        literals = set(matches.firsts)
-        doubtful = {literal for literal in literals if literal in _SERVER_ERROR}
-        if doubtful and is_routine:
-            return literals - doubtful, data
-        if any(
-            _SERVER_ERROR in data[max(0, matches.firsts[word] - 32) : matches.firsts[word] + 32] for word in doubtful
-        ):
-            data = data.replace(_SERVER_ERROR, b" " * len(_SERVER_ERROR))
-            literals -= {literal for literal in doubtful if literal not in data}
-        return (literals | self._exceptions_in(data) if b"Error" in literals else literals), data
-
-    def _exceptions_in(self, data: bytes) -> set[bytes]:
+    def _admitted(self, exceptions: list[bytes]) -> Iterator[bytes]:
         """Each kind of exception is a literal of its own, so that a new one is not lost among many of a known kind."""
-        found = set()
-        for message, kind in dict.fromkeys(_EXCEPTION.findall(data)):
-            literal = kind + message
+        for literal in exceptions:
+            kind = literal[:3]
             if literal not in self._exceptions:
                 seen = self._messages_by_type[kind]
                 if seen >= _MOST_MESSAGES or (not seen and len(self._messages_by_type) >= _MOST_TYPES):
                     continue
                 self._messages_by_type[kind] += 1
                 self._exceptions.add(literal)
-            found.add(literal)
-        return found
+            yield literal
 
     def windows(self) -> tuple[list[Window], bool]:
         """As many as fit, the most needed first, and whether that was all of them."""
         self.keeper.end_run()
+        self.routine.shrink(self.keeper.starts)
         runs = list(reversed(self.keeper.runs))
         wanted = self._ends + [window for run in runs for window in (*run.windows, *run.lasts.values())]
         kept: list[Window] = []
@@ -135,7 +122,7 @@ class _Scanner:
             elif new:
                 kept.append(window)
                 size, lines = size + len(new), lines + new_lines
-        return kept + [Window(*row) for row in self.routine.rows], is_complete
+        return kept + self.routine.windows, is_complete
 
 
 def _uncovered(window: Window, kept: list[Window]) -> bytes:

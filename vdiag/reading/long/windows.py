@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from vdiag.reading.limits import KIB, MIB
 from vdiag.reading.long.chunks import REACH, Chunk, Window
-from vdiag.reading.long.routine import RAW_ACCESS
+from vdiag.reading.long.survey import RAW_ACCESS, SERVER_ERROR, without_reasons
 
 _CONTEXT = 2 * KIB
 _STEP = 6 * KIB  # no traceback has this much between two frames
@@ -67,8 +67,8 @@ class Keeper:
     def _earlier_bytes(self) -> int:
         return sum(run.size + 4 * KIB for run in list(self.runs)[2:-_LAST_RUNS])
 
-    def take(self, chunk: Chunk, literals: set[bytes], searched: bytes, since: int = 0) -> None:
-        """Keep what is due of a chunk. `searched` is its data, less what only looks like a hit."""
+    def take(self, chunk: Chunk, literals: list[bytes], since: int) -> None:
+        """Keep what is due of a chunk. What lies before `since` is kept already."""
         run = self.runs[-1]
         since = max(since, self._keep_start_up(chunk, since))
         self._chunks += 1
@@ -78,7 +78,7 @@ class Keeper:
         for literal in literals:
             if run.hits[literal] >= _FIRST_HITS:
                 self._latest[literal] = (self._chunks, chunk)
-            elif (position := searched.find(literal, since)) >= 0:
+            elif (position := _searched(chunk, literal).find(literal, since)) >= 0:
                 run.hits[literal] += 1
                 self._latest[literal] = (self._chunks, chunk)
                 firsts.append(position)
@@ -110,19 +110,12 @@ class Keeper:
             run.size -= len(run.lasts.pop(literal).data) if literal in run.lasts else 0
             if run.size < _RUN_BYTES:
                 reach = REACH // 4 if run.size < _ROOMY_BYTES else 0
-                run.lasts[literal] = _around(chunk, _last_position(chunk.data, literal), reach)
+                run.lasts[literal] = _around(chunk, _searched(chunk, literal).rfind(literal), reach)
                 run.size += len(run.lasts[literal].data)
 
 
-def _last_position(data: bytes, literal: bytes) -> int:
-    """Outside access lines, if it occurs outside them near the end: "Internal Server Error" holds "Error"."""
-    position = data.rfind(literal)
-    for _ in range(200):
-        earlier = data.rfind(literal, 0, position)
-        if earlier < 0 or not RAW_ACCESS.search(data, max(data.rfind(b"\n", 0, position), position - 80), position):
-            break
-        position = earlier
-    return position
+def _searched(chunk: Chunk, literal: bytes) -> bytes:
+    return without_reasons(chunk.data) if literal in SERVER_ERROR else chunk.data
 
 
 def tail_of(chunk: Chunk, size: int) -> Window:
