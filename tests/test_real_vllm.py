@@ -57,8 +57,10 @@ def started(command, log):
     try:
         yield process
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        for stop in (signal.SIGTERM, signal.SIGKILL):  # the first lets it free its shared memory
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, stop)
+                process.wait(30)
         process.wait()
 
 

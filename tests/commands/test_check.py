@@ -9,6 +9,7 @@ from vdiag.parsers.launch import parse_command
     ("version", "before", "after"),
     [
         ("0.18.0", "vllm serve m --swap-space 4", "vllm serve m"),
+        ("0.32.0", "vllm serve m --device cuda", "vllm serve m"),
         ("0.16.0", "vllm serve m --task embed", "vllm serve m --runner pooling --convert embed"),
         ("0.12.0", "vllm serve m --rope-theta 5 --hf-overrides '{\"a\":1}'", "vllm serve m --hf-overrides '{\"a\":1,\"rope_theta\":5.0}'"),
         ("0.11.0", "vllm serve m --attention-backend FLASHINFER", "VLLM_ATTENTION_BACKEND=FLASHINFER vllm serve m"),

@@ -1,4 +1,9 @@
-"""The messages are written for these tests, in the wordings of argparse, pydantic and vLLM's releases."""
+"""The messages here are written for these tests, in the wordings of argparse, pydantic and vLLM's releases.
+
+The files in recorded/ are the output of vLLM 0.32.0 on a CPU, with the paths replaced.
+"""
+
+from pathlib import Path
 
 import pytest
 
@@ -45,6 +50,7 @@ def version(number):
         ("docker run vllm/vllm-openai:v0.9.0 a/m", "api_server.py: error: unrecognized arguments: a/m", "docker run vllm/vllm-openai:v0.9.0 --model a/m"),
         ("vllm serve --model a/m", raised("ValueError: With `vllm serve`, you should provide the model as a positional argument or in a config file instead of via the `--model` option."), "vllm serve a/m"),
         ("vllm serve --model a/m", "vllm serve: error: the following arguments are required: model_tag", "vllm serve a/m"),
+        ("vllm serve m --device cuda", "vllm serve: error: ambiguous option: --device could match --device-ids, --device-memory-utilization", "vllm serve m"),
         ("vllm serve m --dtype bf16", "vllm serve: error: argument --dtype: invalid choice: 'bf16' (choose from 'auto', 'bfloat16', 'float16')", "vllm serve m --dtype bfloat16"),
         ("vllm serve m --max-lora-rank 48", "vllm serve: error: argument --max-lora-rank: invalid choice: '48' (choose from 8, 32, 64, 128)", "vllm serve m --max-lora-rank 64"),
         ("vllm serve m --max-model-len 32k", "vllm serve: error: argument --max-model-len: invalid int value: '32k'", "vllm serve m --max-model-len 32000"),
@@ -60,6 +66,7 @@ def version(number):
         ("vllm serve m --reasoning-parser deepseek-r1", raised("KeyError: \"Reasoning parser 'deepseek-r1' not found. Available parsers: deepseek_r1, qwen3\""), "vllm serve m --reasoning-parser deepseek_r1"),
         ("vllm serve m --attention-backend FLASH_ATTENTION", raised("ValueError: Unknown attention backend: 'FLASH_ATTENTION'. Valid options are: FLASH_ATTN, FLASHINFER"), "vllm serve m --attention-backend FLASH_ATTN"),
         ("VLLM_ATTENTION_BACKEND=flashinfer vllm serve m", version("0.11.0") + raised("ValueError: Invalid value 'flashinfer' for VLLM_ATTENTION_BACKEND. Valid options: ['FLASH_ATTN', 'FLASHINFER']."), "VLLM_ATTENTION_BACKEND=FLASHINFER vllm serve m"),
+        ("vllm serve m --load-format safetensor", raised("ValueError: Load format `safetensor` is not supported"), "vllm serve m --load-format safetensors"),
         ("vllm serve m -q awk_marlin", raised("ValueError: Unknown quantization method: awk_marlin. Must be one of ['awq', 'awq_marlin']."), "vllm serve m -q awq_marlin"),
         ('llm = LLM("m", task="embed")', raised("TypeError: EngineArgs.__init__() got an unexpected keyword argument 'task'"), 'llm = LLM("m", runner="pooling", convert="embed")'),
         ("VLLM_USE_MODELSCOPE=true vllm serve m", raised("ValueError: invalid literal for int() with base 10: 'true'", "/x/vllm/envs.py", 'int(os.getenv("VLLM_USE_MODELSCOPE", "0"))'), "VLLM_USE_MODELSCOPE=1 vllm serve m"),
@@ -70,6 +77,20 @@ def test_a_refused_argument_gets_a_corrected_command(command, log, corrected):
     verdict = verdict_on(command, log)
     assert (verdict.outcome, verdict.cause, verdict.root_cause.confidence) == ("failed", ID, "certain")
     assert verdict.root_cause.fixes[0].command == corrected
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        ("old-compilation-key", """ -cc '{"mode":3}'"""),
+        ("misspelt-speculative-method", """ '{"method":"ngram","num_speculative_tokens":3}'"""),
+        ("zero-sequences", " --kv-cache-memory-bytes 64M"),
+    ],
+)
+def test_recorded_refusals_are_corrected(name, ending):
+    verdict = verdict_on((Path(__file__).parent / "recorded" / f"{name}.log").read_text(encoding="utf-8"))
+    assert verdict.cause == ID
+    assert verdict.root_cause.fixes[0].command.endswith(ending)
 
 
 def test_without_a_command_the_fix_says_what_to_replace():

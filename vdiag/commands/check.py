@@ -17,7 +17,7 @@ from vdiag.parsers.launch.values import SCALED, TRUTH, read_value
 
 # Keywords that the Python classes take beside the flags.
 _PYTHON_ONLY = ("distributed_init_method", "worker_use_ray", "tokenizer_group")
-_OPEN_CHOICES = ("tool_call_parser", "reasoning_parser", "attention_backend", "quantization")
+_OPEN_CHOICES = ("tool_call_parser", "reasoning_parser", "attention_backend", "quantization", "load_format")
 _AT_LEAST_ONE = (
     *("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size"),
     *("max_num_seqs", "max_num_batched_tokens"),
@@ -82,7 +82,9 @@ def _stray(option: Option, previous: Option | None) -> Problem:
 def _check_name(option: Option, version: str) -> Problem | None:
     if option.flag == "-O" and (option.name == "optimization_level" or flags.alias("-O", version)):
         return None
-    if resolve(option.flag, version):
+    meant = resolve(option.flag, version)
+    # A removed flag can pass for the abbreviation of an unrelated one: --device for --device-ids.
+    if meant and (meant[0] == option.name or meant[1] or flags.kind(option.name) is None):
         if option.keys and not flags.has_trait("dotted_json", version):
             return Problem(option.name, f"vLLM {version} does not take dotted keys.", edit=_again(option))
         return None
@@ -183,7 +185,7 @@ def bad_value(name: str, shown: str, value: Any, version: str) -> Problem | None
 
 
 def wrong_choice(name: str, shown: str, value: str, choices: Sequence[str], version: str | None) -> Problem:
-    if (since := flags.choice_since(name, value, version)) is not None:
+    if flags.choices(name, version) and (since := flags.choice_since(name, value, version)):
         return Problem(name, f"{shown} {value} needs vLLM {since} or later.", needs=since)
     larger = [choice for choice in choices if choice.isdecimal() and value.isdecimal() and float(choice) > float(value)]
     meant = min(larger, key=int) if larger else nearest_choice(value, choices)
@@ -192,7 +194,7 @@ def wrong_choice(name: str, shown: str, value: str, choices: Sequence[str], vers
         return Problem(name, f"{shown} has no choice {value!r}; the nearest is {meant}.", edit=Edit({name: typed}))
     listed = ", ".join(choices[:40]) + (", ..." if len(choices) > 40 else "")
     edit = None if name.endswith("_parser") else Edit(remove=(name,))  # vLLM cannot choose a parser itself
-    return Problem(name, f"{shown} has no choice {value!r}. It takes {listed}.", edit=edit)
+    return Problem(name, f"{shown} has no choice {value!r}." + (f" It takes {listed}." if listed else ""), edit=edit)
 
 
 def _check_model(launch: Launch, layout: Layout, version: str) -> Iterator[Problem]:

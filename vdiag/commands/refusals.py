@@ -181,7 +181,11 @@ def _model_misplaced(refusal: Refusal) -> Iterator[Problem]:
 
 def _one_argument(refusal: Refusal) -> Iterator[Problem]:
     if ambiguous := AMBIGUOUS.search(refusal.text):
-        yield Problem(flags.name_of(ambiguous[1]), f"{ambiguous[1]} could be any of {ambiguous[2]}: write it in full.")
+        name = flags.name_of(ambiguous[1])
+        if flags.kind(name) and not flags.exists(name, refusal.version):
+            yield unknown_flag(name, ambiguous[1], refusal.given(name), (), refusal.version)
+        else:
+            yield Problem(name, f"{ambiguous[1]} could be any of {ambiguous[2]}: write it in full.")
     match = ARGUMENT.search(refusal.text)
     if match is None:
         return

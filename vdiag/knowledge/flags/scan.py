@@ -11,7 +11,9 @@ Sheet = dict[str, dict[str, Any]]  # section -> key -> value, for one release
 SECTIONS = ("kinds", "defaults", "aliases", "choices", "enforced", "server_only", "variables", "traits")
 
 PARSER_FILE = re.compile(r"vllm/(?:engine/arg_utils|entrypoints/\w{1,20}/cli_args|entrypoints/cli/serve)\.py")
-CONFIG_FILE = re.compile(r"vllm/(?:config(?:/\w{1,40})?|model_executor/layers/quantization/__init__)\.py")
+CONFIG_FILE = re.compile(
+    r"vllm/(?:config(?:/\w{1,40})?|model_executor/(?:layers/quantization|model_loader)/__init__)\.py"
+)
 PARSER_CLASS_FILE = re.compile(r"vllm/utils(?:/__init__|/argparse_utils)?\.py")
 # @ToolParserManager.register_module(["llama3_json", "llama4_json"])
 REGISTERED = re.compile(r"@(Tool|Reasoning)ParserManager\.register_module\(([^)]{1,200})\)")

@@ -22,7 +22,6 @@ class Replacement:
 # Old flag: (the JSON flag that holds it now, its key there)
 _FOLDED = {
     "guided_decoding_backend": ("structured_outputs_config", "backend"),
-    "guided_decoding_disable_fallback": ("structured_outputs_config", "disable_fallback"),
     "guided_decoding_disable_any_whitespace": ("structured_outputs_config", "disable_any_whitespace"),
     "guided_decoding_disable_additional_properties": ("structured_outputs_config", "disable_additional_properties"),
     "speculative_model": ("speculative_config", "model"),
@@ -57,6 +56,7 @@ _DROPPED = {
     "swap_space": "the V1 engine recomputes preempted requests and never swaps",
     "preemption_mode": "the V1 engine always recomputes preempted requests",
     "enable_reasoning": "--reasoning-parser alone turns reasoning on",
+    "guided_decoding_disable_fallback": "only the backend auto falls back to another",
     "device": "vLLM detects the platform itself",
     "use_v2_block_manager": "there is only one block manager",
     "num_scheduler_steps": "multi-step scheduling went with the V0 engine",
