@@ -11,8 +11,8 @@ from vdiag.parsers.json_fields import Fields
 from vdiag.parsers.machine.pasted_snapshot import recent_xids
 from vdiag.parsers.snapshot import snapshot_machine
 from vdiag.probes.interpreter import default_python, named_python
-from vdiag.probes.names import local_anonymizer
-from vdiag.probes.snapshot import take_snapshot, with_texts
+from vdiag.probes.names import local_anonymizer, with_texts
+from vdiag.probes.snapshot import take_snapshot
 from vdiag.reports.output import write_whole
 from vdiag.views.machine_text import machine_text
 

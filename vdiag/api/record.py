@@ -17,8 +17,8 @@ from vdiag.facts.errors import InputError
 from vdiag.facts.release import VERSION
 from vdiag.parsers.stored import FORMAT, RECORDING_KEY
 from vdiag.probes.interpreter import python_for, split_variables, starts_container
-from vdiag.probes.names import local_anonymizer
-from vdiag.probes.snapshot import take_snapshot, with_texts
+from vdiag.probes.names import local_anonymizer, with_texts
+from vdiag.probes.snapshot import take_snapshot
 from vdiag.reading.redact import redact
 from vdiag.reports.output import write_whole
 

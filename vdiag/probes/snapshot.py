@@ -14,6 +14,7 @@ from vdiag.probes.child import Section
 from vdiag.probes.cuda import probe_cuda, probe_torch
 from vdiag.probes.install import probe_install
 from vdiag.probes.kernels import probe_kernels
+from vdiag.probes.names import with_texts
 from vdiag.reading.redact import redact
 
 
@@ -59,12 +60,3 @@ def _guarded(probe: Callable[..., Section], *arguments: Any) -> Section:
         return probe(*arguments)
     except Exception as error:  # such as a full temporary folder; the other probes still count
         return {"problem": f"{type(error).__name__}: {error}"}
-
-
-def with_texts(data: Any, change: Callable[[str], str]) -> Any:
-    """The same data with each text value changed."""
-    if isinstance(data, dict):
-        return {key: with_texts(value, change) for key, value in data.items()}
-    if isinstance(data, list):
-        return [with_texts(value, change) for value in data]
-    return change(data) if isinstance(data, str) else data

@@ -68,7 +68,9 @@ def _joined(first: Gpu, second: Gpu) -> Gpu:
         gpu = replace(gpu, processes=first.processes)  # the other's are those of another moment
     if first.name.endswith("...") and _completes(second.name, first.name):
         gpu = replace(gpu, name=second.name)
-    states_memory = first if first.memory_total is not None or second.memory_total is None else second
+    if second.name and not first.name:
+        gpu = replace(gpu, line=second.line)
+    states_memory = first if first.memory_total is not None else second if second.memory_total is not None else gpu
     memory_line = states_memory.memory_line or states_memory.line
     other_slices = {piece.index: piece for piece in second.mig_slices}
     slices = tuple(_filled(piece, other_slices.get(piece.index, piece)) for piece in gpu.mig_slices)

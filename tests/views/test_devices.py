@@ -1,0 +1,55 @@
+import pytest
+
+import vdiag
+from tests.stand_in.machines import card, plug_in
+from vdiag.api.notebooks import Request
+from vdiag.api.notebooks.devices import NOTEBOOK, load
+from vdiag.knowledge.bundled import bundled
+
+SNAPSHOT = str(bundled("data") / "mixed-gpus.json")
+
+
+def shown(case, section):
+    return getattr(case, section)._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("section", "answer"),
+    [
+        ("verdict", "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=2,3"),
+        ("order", "The command means GPU 2 and 3 of nvidia-smi, and CUDA gives it GPU 3 and 4."),
+        ("health", "4 of 5 GPUs idle, and none reports a fault."),
+        ("topology", "NVLink joins all of the command"),
+        ("support", "PTX only"),
+        ("checks", "1 found"),
+    ],
+)
+def test_each_section_answers_from_the_example(section, answer):
+    assert answer in shown(vdiag.investigate("devices"), section)
+
+
+def test_an_edited_command_changes_the_answers():
+    state = load(Request((SNAPSHOT,), False, NOTEBOOK.options))
+    chosen = {"command": "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=1,2 vllm serve Qwen/Qwen3-4B -tp 2"}
+
+    def text(section, chosen):
+        return " ".join(block for block in NOTEBOOK.sections[section](state, chosen) if isinstance(block, str))
+
+    assert "no command to check" in text("verdict", {})
+    assert "No fault found" in text("verdict", chosen)
+    assert "the link between CPU sockets" in text("topology", chosen)
+    assert "does not start vLLM" in text("verdict", {"command": "ls"})
+
+
+def test_thin_evidence_says_what_to_collect_and_stays_text(tmp_path):
+    (tmp_path / "smi").write_text("GPU 0: <img src=x> (UUID: GPU-1)\nGPU 1: NVIDIA L4 (UUID: GPU-2)")
+    case = vdiag.investigate("devices", [tmp_path / "smi"], command="vllm serve m --api-key hunter2")
+    pages = {section: shown(case, section) for section in NOTEBOOK.sections}
+    assert "nvidia-smi topo -m" in pages["topology"]
+    assert all("vdiag probe" in pages[section] for section in ("order", "health", "support"))
+    assert not any("<img" in page or "hunter2" in page for page in pages.values())
+
+
+def test_live_probes_this_machine(monkeypatch, tmp_path):
+    plug_in(monkeypatch, tmp_path, card("GB10", "unified"))
+    assert "of host memory in use" in shown(vdiag.investigate("devices", live=True), "health")

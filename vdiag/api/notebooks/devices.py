@@ -1,0 +1,44 @@
+"""Is this machine, with this install, fit for this command?"""
+
+from functools import lru_cache
+
+from vdiag.api.notebooks import Notebook, Request
+from vdiag.api.preflight import Site
+from vdiag.facts.errors import InputError
+from vdiag.reading.redact import redact
+from vdiag.rules.foresight.foresee import Foresight
+from vdiag.views import devices
+from vdiag.views.devices import Devices
+
+
+def load(request: Request) -> Devices:
+    command, version = str(request.options["command"] or ""), str(request.options["vllm_version"] or "") or None
+    site = Site.read(() if request.options["live"] else request.inputs, command, request.anonymize)
+    shown = site.shown(redact(site.command))
+
+    @lru_cache(maxsize=16)
+    def foresee(text: str) -> Foresight | str:
+        if not text.strip():
+            return "There is no command."
+        try:
+            return site.foresee(site.command if text == shown else text, version)
+        except InputError as error:
+            return site.shown(f"The command cannot be checked: {error}.")
+
+    return Devices(site.incident.machine, shown, foresee)
+
+
+NOTEBOOK = Notebook(
+    load=load,
+    sections={
+        "verdict": devices.verdict_section,
+        "order": devices.order_section,
+        "health": devices.health_section,
+        "topology": devices.topology_section,
+        "support": devices.support_section,
+        "checks": devices.checks_section,
+    },
+    example=("mixed-gpus.json", "mixed-gpus.sh"),
+    options={"command": "", "vllm_version": "", "live": False},
+    instead_of_inputs=("live",),
+)
