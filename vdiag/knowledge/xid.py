@@ -28,5 +28,5 @@ XIDS = {
     109: Xid("a context switch timed out", "Reset the GPU, and contact support if it recurs", True),
     119: Xid("a call to the GSP firmware timed out", "Reset the GPU, and update the driver if it recurs", True),
     120: Xid("a GSP firmware error", "Reset the GPU, and update the driver if it recurs", True),
-    154: Xid("the GPU needs a recovery action", "Do what the message names", True),
+    154: Xid("the GPU needs a recovery action", "Reset the GPU or reboot the host, as the message says", True),
 }

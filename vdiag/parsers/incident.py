@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vdiag.facts.incident import Incident
-from vdiag.facts.run import Run
 from vdiag.facts.traffic import Traffic
 from vdiag.parsers import launch, machine
 from vdiag.parsers.traffic import parse_traffic
@@ -30,7 +29,7 @@ def parse_incident(documents: Sequence[Document]) -> Incident:
         stretches = stretches[:10] + stretches[10 - runs.MAX_RUNS :]
     return Incident(
         lines=tuple(line for document in documents for line in document.lines),
-        runs=_without_quotations([run for run in map(runs.build_run, stretches) if run]),
+        runs=tuple(run for run in map(runs.build_run, stretches) if run),
         launches=tuple(launches),
         machine=machine.merge([text.machine for text in machines]),
         events=tuple(event for text in machines for event in text.events),
@@ -62,16 +61,3 @@ def _joined(first: Stretch, second: Stretch) -> Stretch:
         first.traffic.samples + second.traffic.samples, first.traffic.responses + second.traffic.responses
     )
     return replace(first, records=[*first.records, *second.records], traffic=traffic)
-
-
-def _without_quotations(found: Sequence[Run]) -> tuple[Run, ...]:
-    """People quote the error above their log, and that is no run of its own."""
-    kept = []
-    for run, following in zip(found, [*found[1:], None], strict=False):
-        texts = {failure.message.partition("\n")[0][:80] for failure in following.failures} if following else set()
-        is_quotation = not any(record.level for record in run.records) and all(
-            not failure.frames and failure.message.partition("\n")[0][:80] in texts for failure in run.failures
-        )
-        if following is None or not is_quotation:
-            kept.append(run)
-    return tuple(kept)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 IMAGE_VERSION = re.compile(
     r"vllm-openai[\w\-]{0,20}:v?(\d{1,3}\.\d{1,3}\.\d{1,3}(?:\.\d|\.post\d)?)"
 )  # vllm/vllm-openai:v0.9.0.1
+MIXED_GPUS = "Detected different devices in the system"
 # Where a log states the capability of the GPU that it runs on.
 STATED_CAPABILITY = (
     ("current GPU arch", r"arch sm_(\d{1,2})(\d)"),
@@ -35,6 +36,7 @@ STATED_CAPABILITY = (
     ("GPU has compute capability", r"has compute capability (\d{1,2})\.(\d)"),
     ("Current capability", r"Current capability: (\d{1,2})(\d)"),
     ("Device capability", r"Device capability (\d{1,2})\.(\d) not supported"),
+    ("(with compute capability", r"\(with compute capability (\d{1,2})\.(\d)\)"),
     ("(compute capability", r"\(compute capability (\d{1,2})\.(\d)\)"),
     ("is of cuda capability", r"is of cuda capability (\d{1,2})\.(\d)"),
     ("is not defined for option", r"sm_(\d{1,2})(\d)[af]?' is not defined"),
@@ -107,7 +109,9 @@ class Case:
 
     @property
     def model(self) -> str | None:
-        model = self.setting("model")
+        # In offline mode the engine's configuration has the cache's path in place of the name that was asked for.
+        logged = self.run.args.get("model") if self.run else None
+        model = logged.value if logged else self.setting("model")
         return model if isinstance(model, str) else None
 
     @property
@@ -157,7 +161,12 @@ class Case:
         used = (self.chosen_gpus or self.machine.gpus)[: self.world_size if self.env("CUDA_VISIBLE_DEVICES") else None]
         if len({gpu.name for gpu in used}) == 1 and used[0].name:
             return Seen(used[0].name, used[0].line)
-        return self.run.settings.get("gpu_name") if self.run else None
+        named = self.run.settings.get("gpu_name") if self.run else None
+        return None if named and self._is_about_any_card(named.line) else named
+
+    def _is_about_any_card(self, line: Line) -> bool:
+        """torch warns of each card in the machine that it has no code for, used or not."""
+        return "capability" in line.text and "Your " not in line.text and self.said(MIXED_GPUS) is not None
 
     @property
     def gpu_label(self) -> str:
@@ -168,8 +177,9 @@ class Case:
     @cached_property
     def capability(self) -> tuple[int, int] | None:
         for literal, pattern in STATED_CAPABILITY:
-            for _, match in self.statements.matching(literal, pattern):
-                return int(match[1]), int(match[2])
+            for record, match in self.statements.matching(literal, pattern):
+                if "cuda capability" not in literal.lower() or not self._is_about_any_card(record.line):
+                    return int(match[1]), int(match[2])
         if self.gpu_seen is None:
             return None
         probed = (gpu.capability for gpu in self.machine.gpus if gpu.name == self.gpu_seen.value and gpu.capability)

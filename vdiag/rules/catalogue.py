@@ -51,10 +51,10 @@ def all_rules() -> dict[str, Rule]:
 def literals() -> frozenset[str]:
     """What a scan of a long log must not miss."""
     from vdiag.knowledge.known_issues import known_issues
-    from vdiag.rules.case import STATED_CAPABILITY
+    from vdiag.rules.case import MIXED_GPUS, STATED_CAPABILITY
 
     return frozenset(
         {sign.literal for rule in all_rules().values() for sign in rule.signs}
         | {literal for issue in known_issues() for choices in issue.signature for literal in choices}
-        | {literal for literal, _ in STATED_CAPABILITY}
+        | {MIXED_GPUS, *(literal for literal, _ in STATED_CAPABILITY)}
     )

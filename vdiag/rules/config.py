@@ -171,7 +171,7 @@ def _raised_in_config(literal: str) -> Sign:
         "--enable-auto-tool-choice requires --tool-call-parser",
         "is not supported for quantization method",
         "does not support float16",
-        "is only supported for multimodal models",
+        Sign("is only supported for multimodal models", confidence="likely"),
         "VLLM_USE_V1=1 is not supported with",
         "but envs.VLLM_USE_V1=False",
         "is not supported by the V1 Engine",
@@ -268,6 +268,25 @@ def _pair_fixes(case: Case, hit: Hit) -> list[Fix | None]:
                 set={"tool_call_parser": "hermes"},
             ),
             drop,
+        ]
+    if "for multimodal models" in hit.text:
+        upgrade = Fix(
+            "If the model is multimodal, this vLLM does not know its architecture: upgrade",
+            "pip install --upgrade vllm",
+        )
+        return [upgrade, *_removal_fixes(case, hit.text)]
+    if "Pipeline parallelism is not" in hit.text and case.asked_for("speculative_config"):
+        drop = case.fix(
+            "Remove --speculative-config: the draft model must support pipeline parallelism too",
+            Edit(remove=("speculative_config",)),
+            cost="No speculative decoding",
+        )
+        return [
+            drop,
+            case.fix(
+                "Or use tensor parallelism in place of --pipeline-parallel-size",
+                set={"tensor_parallel_size": case.world_size, "pipeline_parallel_size": 1},
+            ),
         ]
     if "VLLM_USE_V1" in hit.text:
         return [case.fix("Unset VLLM_USE_V1, and let vLLM choose the engine", env={"VLLM_USE_V1": None})]

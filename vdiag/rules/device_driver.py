@@ -3,12 +3,13 @@
 from vdiag.commands.rewrite import Edit
 from vdiag.facts.finding import Fix
 from vdiag.facts.lines import value_of
+from vdiag.knowledge.drivers import least_driver
+from vdiag.knowledge.versions import release
 from vdiag.knowledge.xid import XIDS
 from vdiag.rules.case import Case
 from vdiag.rules.rule import Hit, Reading, Sign, rule
 
 COMPATIBILITY = "https://docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html"
-LOWEST_DRIVER = {"11": 450, "12": 525, "13": 580}  # for each CUDA major
 GPU_ERRORS = (
     *("kernel.illegal_memory_access", "kernel.device_assert", "distributed.nccl_error", "distributed.hang"),
     *("device.not_visible", "device.too_few_gpus", "device.bad_selector"),
@@ -45,8 +46,9 @@ def fabric_manager(case: Case, hit: Hit) -> Reading:
 
 
 def driver_fixes(case: Case, cuda: str | None) -> list[Fix | None]:
-    lowest = LOWEST_DRIVER.get((cuda or "").partition(".")[0])
-    target = f"one for CUDA {cuda} ({lowest} at the least)" if lowest else "one as new as the build's CUDA"
+    toolkit = release(cuda)
+    lowest = least_driver((toolkit[0], toolkit[1])) if toolkit else None
+    target = f"{lowest} or later, for CUDA {cuda}" if lowest else "one as new as the build's CUDA"
     compat = None
     if case.launch and case.launch.container and (case.release or (99,)) >= (0, 17, 1):
         compat = case.fix(
@@ -259,10 +261,15 @@ def visibility_fixes(case: Case) -> list[Fix | None]:
         Sign("device(s) is/are busy or unavailable", confidence="likely"),
         Sign("CUDA driver initialization failed", confidence="likely", weight="generic"),
         Sign("UnspecifiedPlatform", confidence="likely", early=True),
+        Sign("NotImplementedError", r"^NotImplementedError$", "likely", "generic"),
     ],
     settle="nvidia-smi, run in the same container or shell.",
 )
-def not_visible(case: Case, hit: Hit) -> Reading:
+def not_visible(case: Case, hit: Hit) -> Reading | None:
+    if hit.sign.literal == "NotImplementedError" and not hit.in_frames("platforms/interface.py"):
+        return None
+    if hit.failure is None and case.setting("platform") not in (None, "cuda", "rocm"):
+        return None  # other platforms warn that there is no CUDA
     evidence = [case.machine.driver_error, case.env("CUDA_VISIBLE_DEVICES")]
     if "not compiled with CUDA" in hit.text:
         return Reading(

@@ -7,10 +7,9 @@ from vdiag.facts.lines import Line, value_of
 from vdiag.facts.machine import Gpu
 from vdiag.facts.units import size_text
 from vdiag.knowledge import gpus
-from vdiag.rules.case import Case
+from vdiag.rules.case import MIXED_GPUS, Case
 from vdiag.rules.rule import Hit, Reading, Sign, rule
 
-MIXED_GPUS = "Detected different devices in the system"
 MIXED_NAMES = re.compile(r"in the system: ?(.{1,2000}?)\. Please")  # in NVML's order, which is nvidia-smi's
 SELECTOR = "CUDA_VISIBLE_DEVICES"
 CUDA_VARIABLES = "https://docs.nvidia.com/cuda/cuda-programming-guide/05-appendices/environment-variables.html"
@@ -40,7 +39,7 @@ def _has_total(gpu: Gpu, total: int) -> bool:
 def _meant_and_used(case: Case) -> tuple[Gpu, Gpu, Line] | None:
     """The card that the user chose, the different one that CUDA gave, and the line that shows it."""
     selector = value_of(case.env(SELECTOR))
-    if value_of(case.env("CUDA_DEVICE_ORDER")) == "PCI_BUS_ID" or not case.faults:
+    if value_of(case.env("CUDA_DEVICE_ORDER")) == "PCI_BUS_ID" or not (case.run and case.run.outcome == "failed"):
         return None
     cards = _cards(case)
     wanted = (
@@ -67,10 +66,28 @@ def _meant_and_used(case: Case) -> tuple[Gpu, Gpu, Line] | None:
     return None
 
 
+def _misjudged(case: Case) -> Hit | None:
+    """vLLM asks NVML what the first card can do, while CUDA runs on the fastest. An older first card misleads it."""
+    named = case.run.settings.get("gpu_name") if case.run and case.run.outcome == "failed" else None
+    if (
+        named is None
+        or "Your " not in named.line.text
+        or case.env("CUDA_DEVICE_ORDER")
+        or case.env(SELECTOR)
+        or case.world_size > 1
+    ):
+        return None
+    cards, judged = _cards(case), gpus.capability_of(named.value)
+    newer = [card for card in cards if judged and (gpus.capability_of(card.name) or judged) > judged]
+    if not newer or cards[0].name != named.value:
+        return None
+    return Hit(named.line, f"{newer[0].index} {newer[0].name}", Sign("", confidence="likely"))
+
+
 def _find_wrong_gpu(case: Case) -> Hit | None:
     found = _meant_and_used(case)
     if found is None:
-        return None
+        return _misjudged(case)
     fault = next((fault for fault in case.faults if fault.type and "total capac" in fault.message), None)
     return Hit(fault.record.line if fault else found[2], "", failure=fault)
 
@@ -101,7 +118,15 @@ def order_fix(case: Case, indices: str) -> Fix:
 def wrong_gpu(case: Case, hit: Hit) -> Reading | None:
     found = _meant_and_used(case)
     if found is None:
-        return None
+        index, _, newer = hit.text.partition(" ")
+        environment = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", SELECTOR: index}
+        return Reading(
+            f"vLLM chose its dtype and kernels for the {value_of(case.seen('gpu_name'))}, which is first in nvidia-smi's "
+            f"order. CUDA's own order puts the fastest card first, which here is probably the {newer}.",
+            [case.fix(f"Choose the {newer} in both orders, with CUDA_DEVICE_ORDER=PCI_BUS_ID", env=environment)],
+            [_cards(case)[0].line],
+            title="vLLM took the wrong GPU's capabilities",
+        )
     meant, used, _ = found
     selector, warning, total = case.env(SELECTOR), case.said(MIXED_GPUS), case.memory.total
     listed = MIXED_NAMES.search(warning.message) if warning else None
@@ -196,7 +221,6 @@ def selector_fixes(case: Case, selector: str) -> list[Fix | None]:
         Sign("invalid literal for int() with base 10: ", r"base 10: ['\"]{1,2}(?:GPU|MIG)-"),
         Sign("invalid literal for int() with base 10: ", weight="generic"),
         Sign("NVMLError_NotFound", confidence="likely"),
-        Sign("NVMLError_InvalidArgument", confidence="likely"),
         "Non-integer device ID",
         "Inconsistent GPU visibility env vars",
         "--device-ids must not mix",
@@ -262,6 +286,9 @@ def fewer_gpus_fixes(case: Case, wanted: int | None, present: int | None) -> lis
         Sign("exceeds available GPUs"),
         Sign("Tensor parallel size", r"cannot be larger than the number of available GPUs"),
         "invalid device ordinal",
+        Sign("NVMLError_InvalidArgument", confidence="likely"),
+        Sign("AssertionError: Invalid device id", confidence="likely"),
+        Sign("is out of bounds for", r"out of bounds for \d{1,3} devices"),
         Sign("DP adjusted local rank", "out of bounds"),
         Sign("local_world_size", "must be less than or equal to the number of visible devices"),
         Sign("--device-ids", r"is out of range|devices, but DP rank"),
@@ -289,6 +316,9 @@ def too_few_gpus(case: Case, hit: Hit) -> Reading | None:
         present = len(selector.value.split(",")) if selector else len(case.machine.gpus) or None
     if present == 0:
         return None
+    if "DP adjusted" in hit.text and not case.count("data_parallel_size"):
+        fewer = Fix("Lower --data-parallel-size (or --data-parallel-size-local), or give this node more GPUs")
+        return Reading("Each data-parallel rank needs GPUs of its own, and this node has too few.", [fewer], [selector])
     needs = f"It needs {wanted} GPUs" if wanted > 1 else "A rank asked for a GPU that does not exist"
     return Reading(
         f"{needs}, and can see {present}." if present else f"{needs}, and can see fewer.",

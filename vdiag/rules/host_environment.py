@@ -85,7 +85,7 @@ TOOLS = (
         "Could not find nvcc",
         "CUDA_HOME environment variable is not set",
         "Ninja is required",
-        "SM 12.x requires CUDA >=",
+        Sign("SM 12.x requires CUDA >=", early=True),
         "libcuda.so cannot found",
         Sign(
             "No such file or directory",
@@ -98,16 +98,23 @@ TOOLS = (
         Sign("Unsupported gpu architecture 'compute_", early=True),
         Sign("returned non-zero exit status", r"gcc'.{1,3000}(?:cuda_utils|__triton_launcher)", "likely", "generic"),
     ],
-    explains=["kernel.compile_failed"],
+    explains=["kernel.compile_failed", "kernel.unsupported_on_gpu"],
     settle="The compiler's own message, on stderr above the traceback.",
 )
-def missing_toolchain(case: Case, hit: Hit) -> Reading:
+def missing_toolchain(case: Case, hit: Hit) -> Reading | None:
     if hit.sign.weight == "generic":
         return Reading(
             "gcc could not build Triton's launcher. That nearly always means that Python.h or libcuda.so is missing.",
             [Fix(summary, command) for _, _, summary, command in (TOOLS[0], TOOLS[3])],
         )
-    if "Unsupported gpu architecture" in hit.text:
+    if (
+        hit.failure is None
+        and case.faults
+        and "SM 12" not in hit.text
+        and not case.said("Ninja build failed", "non-zero exit status", "InductorError", "ompil")
+    ):
+        return None  # healthy runs log failed builds of optional kernels
+    if hit.find(r"Unsupported gpu architecture|SM 12"):
         return Reading(
             "The installed nvcc is older than this GPU.",
             [

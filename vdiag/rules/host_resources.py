@@ -45,6 +45,7 @@ def shm_fix(case: Case) -> Fix:
         Sign("unable to write to file </torch_"),
         Sign("insufficient shared memory (shm)"),
         Sign("unable to allocate shared memory"),
+        Sign("attaching to shared memory segment", confidence="likely", early=True),
         Sign("No space left on device"),
         Sign("Bus error", confidence="likely", early=True),
         Sign("SIGBUS", confidence="likely"),
@@ -127,6 +128,11 @@ def _find_kill(case: Case) -> Hit | None:
     return None
 
 
+def _killed(literal: str, also: str = "") -> Sign:
+    """vLLM and launchers also send SIGKILL, to clean up after another fault."""
+    return Sign(literal, also, "likely", "consequence")
+
+
 def _memory_fixes(case: Case) -> list[Fix | None]:
     container = case.launch.container if case.launch else None
     limit = case.machine.memory_limit or (container.memory_limit if container else None)
@@ -162,13 +168,14 @@ def _memory_fixes(case: Case) -> list[Fix | None]:
         Sign("Cannot allocate memory", r"Errno 12|os error 12|mmap|\(12\)"),
         Sign("MemoryError", r"^MemoryError"),
         Sign("std::bad_alloc", confidence="likely"),
-        Sign("Killed", r"(?m)(?:^|\d )Killed(?:$| {2}| \w)|Killed signal terminated", "likely"),
-        Sign("SIGKILL", r"(?:died with|Signal 9|killed by|by SIGKILL)", "likely"),
-        Sign("exit code", r"exit code:? (?:-9|137)\b", "likely"),
-        Sign("exitcode", r"exitcode {0,3}: -9\b", "likely"),
-        Sign("exit status 137", confidence="likely"),
-        Sign("code=137", confidence="likely", early=True),
-        Sign("Failed core proc(s)", r": -9\b", "likely"),
+        Sign("Killed signal terminated", confidence="likely", early=True),  # gcc, of its own child
+        Sign("code=137", confidence="likely", early=True),  # ninja
+        _killed("Killed", r"(?m)(?:^|\d )Killed(?:$| {2}| \w)"),
+        _killed("SIGKILL", r"died with|Signal 9|killed by|by SIGKILL"),
+        _killed("exit code", r"exit code:? (?:-9|137)\b"),
+        _killed("exitcode", r"exitcode {0,3}: -9\b"),
+        _killed("exit status 137"),
+        _killed("Failed core proc(s)", r": -9\b"),
     ],
     find=_find_kill,
     explains=["kernel.compile_failed", "distributed.nccl_error", "distributed.hang", "distributed.rendezvous"],
@@ -256,3 +263,32 @@ def port_in_use(case: Case, hit: Hit) -> Reading:
             ],
         )
     return Reading(f"Something already listens on port {port or api_port}.", port_fixes(case, port or api_port))
+
+
+@rule(
+    "host.limit_reached",
+    "A limit of the operating system was reached",
+    about="The process may open no more files or start no more threads, or the path of a Unix socket is longer than "
+    "107 characters, as it is under a deep TMPDIR on a cluster.",
+    remedy="Raise the limit with ulimit, or point VLLM_RPC_BASE_PATH and TMPDIR at a short path.",
+    signs=[
+        "Too many open files",
+        "can't start new thread",
+        Sign("ipc path", "is longer than"),
+        "AF_UNIX path too long",
+        "AF_UNIX path length cannot exceed",
+    ],
+)
+def limit_reached(case: Case, hit: Hit) -> Reading:
+    if "path" in hit.sign.literal:
+        short = case.fix("Keep the sockets under a short path", env={"VLLM_RPC_BASE_PATH": "/tmp", "TMPDIR": "/tmp"})
+        return Reading("The path of a Unix socket is longer than the 107 characters that Linux allows.", [short])
+    if "files" in hit.sign.literal:
+        return Reading(
+            "The process may open no more files or sockets.",
+            [Fix("Raise the limit before the launch; for Docker, use --ulimit nofile=65535", "ulimit -n 65535")],
+        )
+    return Reading(
+        "The process may start no more threads.",
+        [Fix("Raise ulimit -u or the container's --pids-limit, or lower OMP_NUM_THREADS")],
+    )

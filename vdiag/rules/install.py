@@ -49,13 +49,12 @@ def reinstall(case: Case) -> Fix:
         Sign("'_OpNamespace' '_", confidence="likely", weight="generic"),
         Sign("CUBLAS_STATUS_INVALID_VALUE", "cublasGemmEx|cublasSgemm", "possible"),
     ],
-    explains=["install.missing_module"],
     settle="vllm collect-env, and the value of LD_LIBRARY_PATH.",
     references=[INSTALLING],
 )
 def abi_mismatch(case: Case, hit: Hit) -> Reading | None:
     torch = case.machine.packages.get("torch")
-    if hit.failure is None and not hit.find(r"vllm\._|from vllm"):
+    if hit.failure is None and hit.find(r"(?i)warn|failed to (?:import|load)") and not hit.find(r"vllm\._"):
         return None  # healthy runs warn of optional libraries that fail to load
     if hit.find(r"libcuda\.so\.1|libnvidia-ml"):
         return None
@@ -153,6 +152,7 @@ def _likely(literal: str, also: str = "") -> Sign:
         _likely("has no attribute", rf"module '(?:{LIBRARIES})\b[\w.]{{0,200}}' has no attribute"),
         _likely("Could not import module", r"requirements defined correctly"),
         _likely("No module named", rf"named '(?!vllm\._)(?:{LIBRARIES})\.[\w.]{{1,200}}'"),
+        _likely("Mismatched number of arguments when calling"),
         _likely("did not match any variant of untagged enum"),
         _likely("Tokenizer class", "does not exist or is not currently imported"),
         _likely("`rope_scaling` must be a dictionary with"),
@@ -221,6 +221,7 @@ def version_conflict(case: Case, hit: Hit) -> Reading | None:
     remedy="Install the package into the environment that runs vLLM.",
     signs=[
         "No module named",
+        Sign("Failed to import from vllm._C", "No module named", early=True),
         "PackageNotFoundError",
         "requires the following packages that were not found",
         "library but it was not found in your environment",
@@ -235,10 +236,13 @@ def version_conflict(case: Case, hit: Hit) -> Reading | None:
             "likely",
         ),
     ],
+    explains=["install.abi_mismatch"],
     settle="python -c 'import vllm; print(vllm.__file__)', from the same folder.",
     references=[INSTALLING],
 )
-def missing_module(case: Case, hit: Hit) -> Reading:
+def missing_module(case: Case, hit: Hit) -> Reading | None:
+    if hit.sign.early and not case.said("_OpNamespace"):
+        return None  # builds for other platforms have no vllm._C, and do not need it
     module = hit.group(
         r"No module named '?([\w.]{1,200})|found in your environment: (\w{1,60})|requires the (\w{1,60}) library|but '(\w{1,60})' package|metadata was found for ([\w\-]{1,60})|pip install \W?([\w\-]{1,60})|installation of (\w{1,60})|(vllm): command"
     )

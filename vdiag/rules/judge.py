@@ -13,7 +13,7 @@ from vdiag.parsers.vllm_log.records import is_prose, split_records
 from vdiag.rules import catalogue
 from vdiag.rules.case import Case
 from vdiag.rules.known import refined, silent_issues
-from vdiag.rules.ranking import Candidate, root_cause
+from vdiag.rules.ranking import Candidate, read_failure, root_cause
 from vdiag.rules.rule import Hit, Rule
 from vdiag.rules.unknown import first_fault, unknown
 
@@ -50,7 +50,7 @@ def _judge_run(case: Case) -> RunVerdict:
     findings: list[Finding] = []
     failure = None
     if outcome == "ready":
-        findings += _found_by(catalogue.serving_rules(), case, first_is_cause=True)
+        findings += _breaks_every_request(case) or _found_by(catalogue.serving_rules(), case, first_is_cause=True)
     else:
         winner, beside = root_cause(case if run else _with_bare_text(case))
         if outcome == "incomplete":
@@ -119,6 +119,17 @@ def _root_finding(case: Case, winner: Candidate | None, failure: Failure | None)
             finding, ignore=(*finding.ignore, Aside(f'"{words}" only reports the above', last_words.line))
         )
     return finding
+
+
+def _breaks_every_request(case: Case) -> list[Finding]:
+    """A fault of the install in the HTTP stack leaves the server up, and useless."""
+    if case.run is None or any(answer.status < 400 for answer in case.run.traffic.responses):
+        return []
+    for failure in [failure for failure in case.run.failures if failure.phase == "serving" and failure.frames][:3]:
+        for found in read_failure(case, failure):
+            if found.rule.id.startswith("install.") and found.hit.sign.confidence == "certain":
+                return [refined(found.rule.finding(found.reading, found.hit, "root_cause"), case)]
+    return []
 
 
 def _found_by(rules: tuple[Rule, ...], case: Case, first_is_cause: bool) -> list[Finding]:

@@ -3,7 +3,7 @@
 from vdiag.commands.rewrite import Edit
 from vdiag.facts.finding import Aside, Fix
 from vdiag.knowledge import gpus
-from vdiag.rules.case import Case
+from vdiag.rules.case import MIXED_GPUS, Case
 from vdiag.rules.rule import Hit, Reading, Sign, rule
 
 GPU_ERRORS = ("distributed.nccl_error", "kernel.compile_failed")
@@ -65,7 +65,9 @@ def _other_moe(case: Case) -> Fix | None:
     ],
     explains=GPU_ERRORS,
 )
-def no_image(case: Case, hit: Hit) -> Reading:
+def no_image(case: Case, hit: Hit) -> Reading | None:
+    if hit.failure is None and hit.sign.early and case.said(MIXED_GPUS):
+        return None  # the warning may be about a card that is not used
     capability = case.capability
     target = f"{capability[0]}.{capability[1]}" if capability else "<your compute capability>"
     if capability and capability < (7, 5):
@@ -99,12 +101,15 @@ def no_image(case: Case, hit: Hit) -> Reading:
     remedy="Choose another backend for the kernel that fails (--moe-backend, --attention-backend), or upgrade.",
     signs=[
         "shared memory exceeds current GPU arch",
-        Sign("out of resource: ", r"out of resource: [\w ]{0,100}Required"),
+        "out of resource: shared memory",
+        Sign("out of resource: ", r"out of resource: triton_\w{1,200}"),
+        Sign("OutOfResources.__init__() missing", confidence="likely"),
         "uses too much shared data",
         Sign("of shared memory", r"needs? \d{1,9} (?:B|bytes) of shared memory"),
         Sign("local memory", r"local memory \(\d{1,9}\) exceeds limit"),
     ],
     explains=["kernel.compile_failed"],
+    settle="The OutOfResources line, with the two sizes.",
 )
 def shared_memory_exceeded(case: Case, hit: Hit) -> Reading:
     wanted = hit.number(r"Allocated: (\d{1,9})|Required: (\d{1,9})|needs? (\d{1,9}) |memory \((\d{1,9})\)")
@@ -120,9 +125,9 @@ def shared_memory_exceeded(case: Case, hit: Hit) -> Reading:
     backend = case.run.backends.get("moe" if is_moe else "attention") if case.run else None
     kind = "MoE " if is_moe else "attention " if hit.in_frames(r"att(?:n|ention)") else ""
     wide_cache = None
-    if "fp8" in str(case.setting("kv_cache_dtype")) and not is_moe:
+    if not is_moe and case.setting("kv_cache_dtype") != "auto":
         wide_cache = case.fix(
-            "Or use --kv-cache-dtype auto, which takes another kernel",
+            "Or, with an FP8 KV cache, use --kv-cache-dtype auto, which takes another kernel",
             set={"kv_cache_dtype": "auto"},
             cost="Half as many cached tokens",
         )
@@ -177,6 +182,11 @@ def dtype_fix(case: Case) -> Fix:
         "No operator found for `memory_efficient_attention",
         "too old to be supported by the triton GPU compiler",
         "does not support MoEActivation",
+        "is only supported on Ampere",
+        "Marlin does not support",
+        "FlashAttention only support",
+        "Unsupported conversion from f16 to f16",
+        Sign("Failed to run cutlass FP4 gemm", confidence="likely"),
         Sign("ead size", r"[Hh]ead size \d{1,5} is not supported"),
         Sign("head dimension", r"only supports head dimension"),
         Sign("head_dim", r"(?:Unsupported|Invalid) head_dim|head_dim.{0,60}not supported"),
@@ -202,6 +212,12 @@ def unsupported_on_gpu(case: Case, hit: Hit) -> Reading:
     checkpoint = Fix(
         "Serve a checkpoint whose quantization this GPU runs, such as GPTQ, AWQ or an unquantised one, or use a newer GPU"
     )
+    if case.said(MIXED_GPUS) and case.world_size > 1 and "fp8" in hit.text.lower():
+        alike = Fix("Run it on cards of one generation: vLLM chooses its kernels for the first rank's card")
+        return Reading(
+            "A kernel that was chosen for one card cannot run on another of the different cards in use.",
+            [alike, checkpoint],
+        )
     if hit.find(r"(?i)bfloat16|\.bf16") and not hit.find(r"fp8e4nv|Reason"):
         return Reading(
             f"bfloat16 needs compute capability 8.0, which {case.gpu_label} lacks.", [dtype_fix(case)], evidence

@@ -94,7 +94,11 @@ def _matches(case: Case, cause: str | None) -> list[Match]:
 
 def describe(match: Match) -> str:
     issue = match.issue
-    opening = "Known issue" if issue.confidence == "certain" and not match.unchecked else "Likely a known issue"
+    opening = (
+        "Known issue"
+        if issue.confidence == "certain" and not (match.unchecked and issue.generic)
+        else "Likely a known issue"
+    )
     if match.unchecked and issue.generic:
         opening = "Possibly a known issue"
     return f"{opening}: {issue.about}" + (f" Fixed in {issue.fixed_in}." if issue.fixed_in else "")

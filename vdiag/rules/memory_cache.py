@@ -91,6 +91,12 @@ def _more_room(case: Case) -> list[Fix | None]:
     return [raised, encoder, fixes.smaller_batch(case), fixes.more_gpus(case)]
 
 
+def _find_empty_pool(case: Case) -> Hit | None:
+    """vLLM always refuses such a pool, even where the paste ends before it says so."""
+    pool = next((seen for seen in (case.memory.kv_cache, case.memory.kv_blocks) if seen and seen.value <= 0), None)
+    return Hit(pool.line, pool.line.text, Sign("KV cache", confidence="likely")) if pool else None
+
+
 @rule(
     "memory.kv_cache_too_small",
     "The KV cache cannot hold one request of full length",
@@ -106,6 +112,8 @@ def _more_room(case: Case) -> list[Fix | None]:
         "Cannot auto-fit max_model_len",
         "leaving none for the KV cache",
     ],
+    find=_find_empty_pool,
+    settle="The exception, a few lines further on.",
     references=[CONSERVING],
 )
 def kv_cache_too_small(case: Case, hit: Hit) -> Reading:

@@ -38,14 +38,25 @@ SETTLE_PHASE = "The lines before the error, or its traceback, which show the pha
 def _phase(case: Case, hit: Hit) -> Phase | None:
     if "warming up" in hit.text:
         return "warm_up"
-    phase = hit.failure.phase if hit.failure else None
-    if phase in (None, "import", "configure") and case.run:
-        phase = case.run.phase
+    phases = [hit.failure.phase if hit.failure else None]
+    if case.run:
+        phases += [
+            *(failure.phase for failure in case.run.failures if failure.role != "handled"),
+            case.run.records[-1].phase,
+        ]
+    phase = next((phase for phase in phases if phase not in (None, "import", "configure")), None)
     if phase == "init_devices" and (read_oom(hit.text).allocated or 0) > GIB:
-        return "load_weights"  # the line that says so was left out of the paste
-    if phase in (None, "import", "configure"):
-        return "load_weights" if case.said("Failed to load model") else None
+        phase = None  # the lines of the later phases were left out of the paste
+    if phase is None and case.said("Failed to load model", "Failed to create unquantized linear weights"):
+        return "load_weights"
     return phase
+
+
+def _guessed_phase(case: Case, hit: Hit) -> Phase:
+    """For a paste that shows no phase."""
+    if "in private pools" in hit.text:
+        return "serving"  # CUDA graphs exist already
+    return "profile" if hit.in_frames(r" forward ") or case.memory.weights else "load_weights"
 
 
 def _is_occupied(hit: Hit) -> bool:
@@ -162,7 +173,7 @@ def gpu_occupied(case: Case, hit: Hit) -> Reading | None:
 )
 def weights_oom(case: Case, hit: Hit) -> Reading | None:
     phase = _phase(case, hit)
-    if phase not in ("load_weights", "download", None) or _is_occupied(hit) or (phase is None and case.memory.weights):
+    if (phase or _guessed_phase(case, hit)) not in ("load_weights", "download") or _is_occupied(hit):
         return None
     oom, weights = read_oom(hit.text), case.situation.weights()
     need = f"The weights need about {size_text(weights.size)} per GPU ({weights.basis}). " if weights else ""
@@ -213,8 +224,18 @@ def weights_fixes(case: Case, total: int | None) -> list[Fix | None]:
 )
 def profiling_oom(case: Case, hit: Hit) -> Reading | None:
     phase = _phase(case, hit)
-    if phase not in ("profile", "compile", "warm_up", "start_server") or _is_occupied(hit):
+    if (phase or _guessed_phase(case, hit)) not in ("profile", "compile", "warm_up", "start_server") or _is_occupied(
+        hit
+    ):
         return None
+    if phase is None:
+        return Reading(
+            f"{read_oom(hit.text).sentence()}The model was running, and the input does not show whether in the profile "
+            "run or while serving. While serving, lower --gpu-memory-utilization too.",
+            [fixes.smaller_batch(case), fixes.lower_utilization(case)],
+            confidence="possible",
+            title="The GPU ran out of memory in a forward pass",
+        )
     oom, memory = read_oom(hit.text), case.memory
     sampler = case.said("when warming up sampler with", "warming up the pooler", "when warming up pooler")
     requests = Hit(sampler.line, sampler.message).number(r"with (\d{1,9}) dummy requests") if sampler else None
@@ -285,8 +306,15 @@ def cudagraph_oom(case: Case, hit: Hit) -> Reading | None:
     references=[CONSERVING],
 )
 def runtime_oom(case: Case, hit: Hit) -> Reading | None:
-    if _phase(case, hit) not in ("serving", "shutdown") or _is_occupied(hit):
+    phase = _phase(case, hit)
+    if (phase or _guessed_phase(case, hit)) not in ("serving", "shutdown") or _is_occupied(hit):
         return None
+    if hit.in_frames("wake_up"):
+        free = Fix("Free the GPU before wake_up, or wake in steps: the weights first, then the KV cache")
+        return Reading(
+            "The memory that the engine gave up in its sleep was taken when it woke.",
+            [free, fixes.lower_utilization(case)],
+        )
     oom = read_oom(hit.text)
     # Twice the failed request leaves room for the allocation after it.
     step = min(max(0.05, 2 * oom.tried / oom.total), 0.2) if oom.tried and oom.total else 0.05
@@ -302,5 +330,7 @@ def runtime_oom(case: Case, hit: Hit) -> Reading | None:
             fixes.expandable_segments(case, oom.unused) if oom.is_fragmented else None,
             fixes.smaller_batch(case),
         ],
-        [case.run.ready if case.run else None],
+        [case.memory.kv_cache],
+        None if phase else "possible",
+        SETTLE_PHASE,
     )

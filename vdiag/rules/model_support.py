@@ -109,7 +109,7 @@ def _in_loader(literal: str) -> Sign:
     "this vLLM does not expect, --quantization names another method than its own, or it is only an adapter.",
     remedy="Drop --quantization, upgrade vLLM, or use a checkpoint that was made for vLLM.",
     signs=[
-        "were not initialized from checkpoint",
+        Sign("were not initialized from checkpoint", confidence="likely"),  # a missing shard reads the same
         "There is no module or parameter named",
         "Attempted to load weight",
         "does not match the quantization method specified",

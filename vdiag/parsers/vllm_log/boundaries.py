@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vdiag.facts.run import Record
+from vdiag.parsers.vllm_log.records import is_plain
 from vdiag.parsers.vllm_log.tracebacks import SHELL_PROMPT, Raised
 
 # What a start prints, in order. A child process repeats the first, and a data-parallel engine the last.
@@ -62,9 +63,11 @@ def find_starts(records: Sequence[Record], raised: Sequence[Raised], inside: set
     for position, record in enumerate(records):
         if item := by_position.get(position):
             progress.raised = True
-            is_main = not record.level and record.process in ("", "APIServer") and not item.ignored
+            # An error with no traceback, above the first start, is how people quote it over their log.
+            is_quoted = is_plain(record) and not item.frames and len(starts) == 1 and not progress.said
+            is_main = not record.level and record.process in ("", "APIServer") and not item.ignored and not is_quoted
             # A server outlives a request's traceback, and an engine's own is followed by the front end's.
-            progress.over |= bool(OVER.search(item.parts[0])) or (
+            progress.over |= (bool(OVER.search(item.parts[0])) and not is_quoted) or (
                 is_main and not progress.advanced and ENGINE not in progress.said
             )
         elif position in inside:

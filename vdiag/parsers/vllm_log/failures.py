@@ -7,7 +7,7 @@ from typing import Literal
 
 from vdiag.facts.run import PHASES, Failure, Phase, Record
 from vdiag.parsers.vllm_log.phases import Step, phase_of_frames
-from vdiag.parsers.vllm_log.tracebacks import DEATH, Raised
+from vdiag.parsers.vllm_log.tracebacks import CUT_OFF, DEATH, Raised
 
 MAX_FAILURES = 400  # distinct ones per run; half from its start and half from its end
 MAX_REPEATS = 64
@@ -17,7 +17,8 @@ WRAPPER = re.compile(
     r"Engine core initialization failed|Engine process failed to start|WorkerProc initialization failed"
     r"|Frontend process failed during|EngineDeadError|EngineGenerateError|Engine loop (?:has died|is not running)"
     r"|Background loop (?:has errored|is stopped)|Task finished unexpectedly|Executor failed|One or more workers failed"
-    r"|failed to be inspected|Error raised in subprocess|Error in inspecting model|returned non-zero exit status \d{1,3}\.?$"
+    r"|failed to be inspected|Error raised in subprocess|Error in inspecting model|returned non-zero exit status"
+    r"|traceback is cut off|Connection (?:closed|reset) by peer|Got fatal signal from|RPCServer process died"
     r"|Worker failed with error|Worker \d{1,5} failed to initialize|Call to \w{1,60} method failed|ChildFailedError"
     r"|Error executing method|Invocation of \w{1,60} method failed|Error in model execution|output_handler failed"
     r"|Failed to load model - not enough|^RuntimeError: cancelled$|CancelledError|SystemExit|ExceptionGroup"
@@ -27,7 +28,6 @@ WRAPPER = re.compile(
     r"|^terminate called(?: after throwing an instance of '[^']{1,80}'| without an active exception| recursively)$"
     r"|^Aborted(?: \(core dumped\))?$|Fatal Python error: Aborted|failed \(exitcode: |^Signal \d{1,2} \(SIG"
 )
-STARTUP_WRAPPER = re.compile(r"core initialization failed|failed to start|initialization failed")
 ENGINE_DEAD = re.compile(r"EngineDeadError|Engine loop has died|Background loop has errored|Task finished unexpectedly")
 # A request that the server turned away while it went on serving.
 REJECTIONS = (
@@ -60,6 +60,7 @@ HARMLESS = re.compile(
     r"|Failed to import Triton kernels|Failed to load plugin|Error saving model info|Unable to register cu(?:FFT|DNN|BLAS)"
     r"|pip's dependency resolver|^Error with model|metrics exporter agent|is part of \w{1,80}\.\w{1,40}'s signature"
 )
+FATAL_TO_SERVER = re.compile(r"CUDA|NCCL|HIP|ddress already in use|attempting to bind")
 VARIABLE_PARTS = re.compile(r"0x[0-9a-f]{1,16}|\d{1,20}(?:\.\d{1,9})?")
 
 Role = Literal["fault", "wrapper", "handled"]
@@ -90,7 +91,7 @@ def build_failures(
         record = records[item.position]
         survived = served is not None and item.position < served and (not deaths or deaths[0] > served)
         # A bare ERROR line from a server that neither died nor printed a traceback did not end it.
-        aside = ready is not None and not deaths and bool(record.level) and not item.frames and _is_aside(item, record)
+        aside = ready is not None and not deaths and _is_aside(item, record)
         failure = _failure(item, records, "handled" if survived or aside else role, ready)
         key = (item.type.rpartition(".")[2], VARIABLE_PARTS.sub("#", item.parts[0][:300]), failure.role == "handled")
         first = folded.setdefault(key, failure)
@@ -115,9 +116,13 @@ def build_failures(
 
 
 def _is_aside(item: Raised, record: Record) -> bool:
+    if item.parts[0] == CUT_OFF:
+        return True
+    if item.frames or not record.level:
+        return False
     if "Engine" in record.process or "Worker" in record.process or record.rank is not None:
         return not item.type
-    return "address already in use" not in item.message.lower() and not re.search("CUDA|NCCL", item.message)
+    return not FATAL_TO_SERVER.search(item.message)
 
 
 def _role(
@@ -138,7 +143,7 @@ def _role(
     if ready is not None:
         if item.position < ready or (shutdown is not None and item.position > shutdown):
             return "handled"
-        if item.type == "KeyboardInterrupt" or (request and not re.search(r"CUDA|NCCL|HIP", text[:2000])):
+        if item.type == "KeyboardInterrupt" or (request and not FATAL_TO_SERVER.search(text[:2000])):
             return "handled"
     elif not dead and _went_on(record, item.position, records, steps):
         return "handled"

@@ -29,7 +29,7 @@ MILESTONES = (
     Milestone(("Dynamo bytecode transform time",), "compile", "compile", rf"time: {NUMBER} s"),
     Milestone(("torch.compile took", "torch.compile takes"), "profile", "compile", rf"t(?:akes|ook) {NUMBER} s"),
     Milestone(("Available KV cache memory", "KV cache size: ", "# GPU blocks", "# cuda blocks", "for KV Cache as specified"), "kv_cache"),
-    Milestone(("Capturing CUDA graph", "Capturing cudagraphs", "Capturing the model for CUDA"), "graph_capture"),
+    Milestone(("Capturing CUDA graph", "Capturing cudagraphs", "Capturing a cudagraph", "Capturing the model for CUDA"), "graph_capture"),
     Milestone(("Graph capturing finished",), "warm_up", "graph_capture", rf"finished in {NUMBER} secs"),
     Milestone(("Warming up model for the compilation",), "warm_up"),
     Milestone(("init engine (profile", "Starting vLLM API server", "Starting vLLM server on", "Started server process"), "start_server"),
@@ -46,7 +46,7 @@ FRAME_PHASES: tuple[tuple[Phase, re.Pattern[str]], ...] = (
     ("kv_cache", re.compile(r"_?(?:allocate|initialize|init)_kv_cache(?:_tensors)?|_?check_enough_kv_cache_memory|get_kv_cache_configs?|raise_if_cache_size_invalid|_init_cache_engine")),
     ("init_devices", re.compile(r"init_device|init_(?:worker_)?distributed_environment|initialize_ray_cluster|init_process_group")),
     ("configure", re.compile(r"create_engine_config|create_model_config|parse_args")),
-    ("serving", re.compile(r"run_busy_loop|_process_engine_step|step_with_batch_queue|engine_step|step_async|run_engine_loop|_run_engine|output_handler|create_(?:chat_)?completion")),
+    ("serving", re.compile(r"run_busy_loop|_process_engine_step|step_with_batch_queue|engine_step|step_async|run_engine_loop|_run_engine|output_handler|wake_up|generate|create_(?:chat_)?completion")),
 )  # fmt: skip
 
 
@@ -57,6 +57,12 @@ def phase_of_frames(frames: Sequence[Frame]) -> Phase | None:
             return phase
     if "execute_model" in functions and "_dummy_run" not in functions:
         return "serving"
+    # Layers allocate their weights in their constructors, under torch's device context.
+    if any(
+        frame.function == "__torch_function__" or (frame.function == "__init__" and "model_executor/" in frame.path)
+        for frame in frames
+    ):
+        return None if "forward" in functions else "load_weights"
     return None
 
 

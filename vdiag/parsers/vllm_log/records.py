@@ -12,9 +12,14 @@ YEAR = 2000  # vLLM logs none, and a leap year holds every date
 
 # (Worker_TP0 pid=183)   (VllmWorker rank=0 pid=217)   (RayWorkerWrapper pid=9, ip=10.0.0.2)   (pid=9)   (raylet)
 PROCESS = re.compile(
-    r" {0,3}\((?:(?P<name>[A-Za-z_][\w:.\-]{0,80}) )?(?:(?:TP )?rank=(?P<rank>\d{1,5}) )?pid=(?P<pid>\d{1,9})"
+    r" {0,3}\(?(?:(?P<name>[A-Za-z_][\w:.\-]{0,80}) )?(?:(?:TP )?rank=(?P<rank>\d{1,5}) )?pid=(?P<pid>\d{1,9})"
     r"(?:, ip=[^)]{1,60})?\) ?| {0,3}\((?P<daemon>raylet|autoscaler|gcs_server)[^)]{0,60}\) ?"
 )
+# Whatever stands before one of vLLM's own prefixes is a wrapper, even one that the reader does not know.
+OWN_PREFIX = re.compile(
+    r"\([A-Z_][\w:.]{0,80} (?:rank=\d{1,5} )?pid=\d{1,9}(?:\)|, ip=)|^\w{1,80} pid=\d{1,9}\)|^\(pid=\d|\((?:raylet|autoscaler)|\[(?:rank|default)\d{1,5}\]:|(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) \d\d-\d\d \d\d:"
+)
+LONGEST_WRAPPER = 200
 TORCH_RANK = re.compile(r" ?\[(?:rank|default)(\d{1,5})\]: ?")  # [rank0]:
 RANK_IN_NAME = re.compile(r"_TP(\d{1,5})")  # Worker_DP0_TP3_EP3
 RAY_REPEATS = re.compile(r" ?\[repeated \d{1,9}x across cluster\].{0,300}$")
@@ -41,7 +46,7 @@ _LEVELS = {"I": "INFO", "W": "WARNING", "WARN": "WARNING", "E": "ERROR", "F": "C
 PROSE = re.compile(
     r"(?<![\w/.\-'])(?:I(?:'m|'ve|'d|’m|’ve)? [a-z]|[Mm]y [a-zA-Z]|[Oo]ur [a-z]|[Ww]e(?:'re|'ve| are| have| got| get| see"
     r"| saw| had| tried| hit| were| ran| use| keep| thought)\b|[Tt]hanks?\b|[Aa]nyone\b|[Ss]omeone\b|[Ss]ame (?:here|error|issue|problem)"
-    r"|[Yy]esterday|[Ll]ast (?:week|night|time)|[Mm]aybe\b|IMO\b)"
+    r"|[Yy]esterday|\b(?:[Ii]t|[Tt]his|server|vLLM) (?:fails|crashes|dies|hangs|used to|happens? (?:again|every))\b|[Ll]ast (?:week|night|time)|[Mm]aybe\b|IMO\b)"
     r"|^ {0,3}(?:\[(?:Bug|Usage|Installation|Misc|Feature|Performance|Doc)\]|#{1,4} |@\w|(?:Hi|Hello|Hey)\b)"
     r"|^[A-Z][a-z]{1,12} [^:]{10,400}\?$"
 )
@@ -49,7 +54,9 @@ PROSE = re.compile(
 
 def split_record(line: Line) -> Record:
     text, process, pid, rank = line.text, "", None, None
-    while text[:4].lstrip()[:1] in ("(", "["):
+    if start := OWN_PREFIX.search(text, 0, LONGEST_WRAPPER):
+        text = text[start.start() :]
+    while "pid=" in text[:120] or text[:4].lstrip()[:1] in ("(", "["):
         if prefix := PROCESS.match(text):
             # Ray forwards a worker's line through the engine, so the innermost name is the speaker.
             process = prefix["name"] or prefix["daemon"] or process

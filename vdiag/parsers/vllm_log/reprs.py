@@ -34,8 +34,8 @@ def _pieces(text: str) -> list[str]:
             start = token.end()
             if depth < 0:
                 return pieces
-    # What follows the last comma may have been cut in the middle of a number.
-    return pieces if text[-1:].isdigit() else [*pieces, text[start:]]
+    # What follows the last comma may have been cut in the middle of a length or a share.
+    return pieces if text[-1:].isdigit() and "parallel_size" not in text[start:] else [*pieces, text[start:]]
 
 
 def _literal(text: str) -> Any:

@@ -12,6 +12,8 @@ from vdiag.parsers.vllm_log import boundaries, failures, memory_lines, pace, pha
 from vdiag.parsers.vllm_log.records import is_plain, is_prose, name_processes, split_records
 from vdiag.parsers.vllm_log.statements import Statements
 
+MAX_UNWRAPPED = 20
+MAX_LEAD_IN = 40  # plain lines before a run's first logged one that still belong to it
 MAX_RUNS = 200  # per file: the first few, and the last
 
 READY = (
@@ -23,7 +25,7 @@ READY = (
 )
 WORKING = (
     "Avg prompt throughput", "Processed prompts:", "Adding requests:", "Rendering prompts:", "Received request ",
-    "Added request ", " HTTP/1.1\" ", "is preempted by", "Dumping input data",
+    "Added request ", " HTTP/1.1\" ", "is preempted by", "Dumping input data", "Aborted request ",
 )  # fmt: skip
 ENGINE_UP = "init engine (profile"
 SERVER_SIGNS = ("server version", "█ version", "█  version", "args: Namespace(", "'model_tag'")
@@ -122,14 +124,22 @@ def build_run(stretch: Stretch) -> Run | None:
     steps = phases.find_steps(records, said, ends)
     logged = [position for position, record in enumerate(records) if not is_plain(record)]
     marks = [*logged[:1], *logged[-1:], *inside, *(step.position for step in steps[""])]
-    memory = memory_lines.read_memory(said)
+    # A paste may have wrapped an exception's message, between words or inside one.
+    unwrapped = [
+        records[item.position]._replace(message=glue.join(item.parts))
+        for item in raised[:MAX_UNWRAPPED]
+        if len(item.parts) > 1
+        for glue in (" ", "")
+    ]
+    stated = Statements([*records, *unwrapped]) if unwrapped else said
+    memory = memory_lines.read_memory(stated)
     if not marks and memory == type(memory)():
         return None
     records = phases.mark_phases(records, steps[""])
     found = failures.build_failures(raised, records, steps[""], ready, _last_served(records, stretch.traffic))
-    wait = _wait(records, said, stretch.traffic)
+    wait = _wait(records, stretch.traffic, ready is not None)
     outcome, phase = _ending(found, records, ready is not None, wait is not None)
-    first = min(marks, default=0)
+    first = _with_lead_in(records, min(marks, default=0))
     return Run(
         records=tuple(
             record
@@ -143,7 +153,7 @@ def build_run(stretch: Stretch) -> Run | None:
         waits=tuple(wait or ()) if outcome == "stalled" else (),
         version=settings.read_version(said),
         args=settings.read_args(said),
-        settings=settings.read_settings(said),
+        settings=settings.read_settings(stated),
         backends=settings.read_backends(said, records),
         memory=memory,
         timings=settings.read_timings(said),
@@ -151,6 +161,19 @@ def build_run(stretch: Stretch) -> Run | None:
         failures=found,
         traffic=stretch.traffic,
     )
+
+
+def _with_lead_in(records: Sequence[Record], first: int) -> int:
+    """Native libraries and Python's warnings print plain lines. The run begins after the prose or the prompt before them."""
+    earliest = first
+    for position in range(first - 1, max(first - MAX_LEAD_IN, 0) - 1, -1):
+        record = records[position]
+        if is_prose(record._replace(message=record.line.text)):
+            break
+        earliest = position if record.message else earliest
+        if tracebacks.SHELL_PROMPT.match(record.message):
+            break
+    return earliest
 
 
 def _ready(
@@ -169,7 +192,7 @@ def _ready(
     is_server = any(record.process.lower().startswith("apiserver") for record in records) or any(
         next(said.positions(sign), None) is not None for sign in SERVER_SIGNS
     )
-    if engine_up is not None and not is_server:
+    if engine_up is not None and not is_server and not any(item.position > engine_up for item in raised):
         return engine_up
     working = [at for literal in (*WORKING, *failures.REJECTIONS) for at in said.positions(literal)]
     working += [item.position for item in raised if failures.is_request_error(item)]
@@ -192,7 +215,7 @@ def _last_served(records: Sequence[Record], traffic: Traffic) -> int | None:
     return next((position for position in range(len(records) - 1, -1, -1) if records[position].line in lines), None)
 
 
-def _wait(records: Sequence[Record], said: Statements, traffic: Traffic) -> list[Line] | None:
+def _wait(records: Sequence[Record], traffic: Traffic, is_up: bool) -> list[Line] | None:
     """The lines that show it waiting, if nothing but background chatter follows them."""
     active = [
         record
@@ -207,7 +230,8 @@ def _wait(records: Sequence[Record], said: Statements, traffic: Traffic) -> list
                 tail.append(record.line)
             elif not any(wait in record.message for wait, _ in WAITS):
                 break
-        if len(tail) >= needed:
+        # Nothing takes minutes once it serves, and a paste of little but waiting is about the waiting.
+        if len(tail) >= (min(needed, 2) if is_up or 2 * len(tail) >= len(active) else needed):
             return tail[::-1]
     frozen = []
     for sample in reversed(traffic.samples):

@@ -6,6 +6,7 @@ from typing import Any
 
 from vdiag.facts.lines import Seen
 from vdiag.facts.run import Record
+from vdiag.facts.units import to_bytes
 from vdiag.parsers.vllm_log.reprs import read_items
 from vdiag.parsers.vllm_log.statements import NUMBER, Statements, number
 
@@ -34,10 +35,24 @@ def _whole(text: str) -> int:
 # counts, because a draft model repeats some of them with values of its own.
 _Row = tuple[str, str, str, Callable[[str], Any]]
 BEFORE_CONFIG: tuple[_Row, ...] = (
+    ("model", "local directory specified: '", r"specified: '([^']{1,400})'", str),
+    ("model", "No supported config format found in ", r"found in ([\w/.~\-]{1,400}?)\.?$", str),
     ("model", "Starting to load model ", r"Starting to load model (\S{1,400}?)\.{3}", str),
     ("model", *BANNER_MODEL, str),
     ("max_model_len", "User-specified max_model_len (", r"max_model_len \((\d{1,12})\)", int),
     ("max_model_len", "max seq len (", r"max seq len \((\d{1,12})\)", int),
+    ("max_model_len", "is smaller than max_model_len (", r"than max_model_len \((\d{1,12})\)", int),
+    ("max_model_len", "maximum context length is ", r"context length is (?:only )?(\d{1,12})", int),
+    ("max_model_len", "than the maximum model length", r"maximum model length of (\d{1,12})", int),
+    ("max_num_seqs", "max_num_seqs (", r"max_num_seqs \((\d{1,9})\)", int),
+    (
+        "kv_cache_memory_bytes",
+        "memory for KV Cache as specified",
+        rf"reserved {NUMBER} ?GiB",
+        lambda size: to_bytes(size, "GiB"),
+    ),
+    ("tensor_parallel_size", "Tensor parallel size (", r"Tensor parallel size \((\d{1,5})\)", int),
+    ("gpu_name", ": NVIDIA ", r"(?:GPU|[Dd]evice)(?: \d)?(?: [Nn]ame)?: (NVIDIA [\w \-]{1,60}\w)(?:$|,| \()", str),
     ("max_model_len", "Using max model len", r"Using max model len (\d{1,12})", int),
     ("tensor_parallel_size", "by tensor parallel size (", r"by tensor parallel size \((\d{1,5})\)", int),
     ("platform", "Automatically detected platform", r"detected platform (\w{1,20})", str),
@@ -74,6 +89,7 @@ AFTER_CONFIG: tuple[_Row, ...] = (
         r"((?:NVIDIA|Tesla|Quadro) [\w \-]{1,60}?) with CUDA capability sm_",
         str,
     ),
+    ("gpu_name", "Your device '", r"Your device '([^']{1,80})' \(with compute", str),
     ("nccl_version", "vLLM is using nccl==", r"nccl==([\d.]{1,20})", str),
     ("filesystem", "Filesystem type for checkpoints", r"checkpoints: ([\w.\-]{1,30}?)\. ", str),
 )

@@ -12,7 +12,12 @@ MAX_FRAMES = 300
 
 TRACEBACK = "Traceback (most recent call last)"
 CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
-FRAME = re.compile(r'File "([^"]{1,1000})", line \d{1,9}(?:,? in (\S{1,200}))?')
+# File "core.py", line 9, in run   and IPython's   File ~/core.py:9, in Core.run(self)   and rich's   │ /core.py:9 in run │
+FRAME = re.compile(
+    r'File "?([^"]{1,1000})", line \d{1,9}(?:,? in (\S{1,200}))?'
+    r"|(?:File |│ )(\S{1,1000}\.py):\d{1,9},? in (?:\w{1,100}\.)?([\w<>]{1,200})"
+)
+CUT_OFF = "The traceback is cut off before its exception"
 GUTTER = re.compile(r"(?:[|+] {1,12}){1,6}")  # an ExceptionGroup draws one beside its members
 _ENDINGS = (
     "Error|Exception|Interrupt|Failed|Failure|Timeout|OutOfResources|NotFound|TooLarge|Unsupported|ExceptionGroup"
@@ -30,7 +35,7 @@ ANY_EXCEPTION = re.compile(
 # How shells, compilers, C++ runtimes, launchers and Docker report that something failed.
 NATIVE_ERROR = re.compile(
     r"^(?:[\w./\-]{1,200}(?: [a-z]{1,20})?(?::\d{1,6}){0,2}: (?:fatal )?error: |(?:ERROR|FATAL|error|fatal):? "
-    r"|terminate called |what\(\):|Fatal Python error|!!!!!!! Segfault|docker: |Error response from daemon"
+    r"|Value error, |Assertion failed, |terminate called |what\(\):|Fatal Python error|!!!!!!! Segfault|docker: |Error response from daemon"
     r"|nvidia-container-cli: |Failed to initialize NVML|NVIDIA-SMI has failed|(?:ptxas|nvcc) fatal"
     r"|(?:CUDA|Cuda|HIP|NCCL|cuBLAS) [Ee]rror|Failed: Cuda error|Memory access fault by GPU|LLVM ERROR"
     r"|(?:[\w./\-]{1,200}: (?:line \d{1,6}: {1,9}\d{1,9} )?|\[\d\]\+? {1,4}(?:\d{1,9} )?)?"
@@ -95,6 +100,7 @@ class _Speaker:
     previous: Raised | None = None
     chained: bool = False
     ignored: bool = False
+    last: int = 0  # the position of its traceback's latest line
 
 
 def find_raised(records: Sequence[Record]) -> tuple[list[Raised], set[int]]:
@@ -106,17 +112,22 @@ def find_raised(records: Sequence[Record]) -> tuple[list[Raised], set[int]]:
         who = (record.line.origin, record.pid or record.process, record.rank)
         if record.level and (bare := speakers.get((*who, "", ""))):
             bare.open = None
-        speaker = speakers.get((*who, record.location, record.level))
-        if speaker is None:
-            speaker = speakers[(*who, record.location, record.level)] = _Speaker()
         text = record.message.strip()
+        # Some loggers put their header on a traceback's first line only, and the rest follows bare.
+        key = (
+            (*who, "", "")
+            if text.startswith(TRACEBACK) and not record.location
+            else (*who, record.location, record.level)
+        )
+        speaker = speakers.get(key) or speakers.setdefault(key, _Speaker())
         if gutter := GUTTER.match(text):
             text = text[gutter.end() :]
         if _follow_traceback(speaker, record, text):
+            speaker.last = position
             inside.add(position)
             continue
-        if record.level and not record.location and not (speaker.in_traceback or speaker.frames):
-            # uvicorn and others put their level on a traceback's first line only.
+        if record.level and not record.location:
+            # uvicorn and others put their level on a message's first line only.
             speaker.open = None
         raised = _read_raised(speaker, record, text, position)
         if raised is not None and _continues(speaker, raised, text):
@@ -141,22 +152,37 @@ def find_raised(records: Sequence[Record]) -> tuple[list[Raised], set[int]]:
                 inside.add(position)
         else:
             speaker.open = None
-    return found, inside
+    for speaker in speakers.values():
+        if speaker.in_traceback:
+            code = [frame.code for frame in speaker.frames[-1:] if frame.code.startswith("raise ")]
+            found.append(
+                Raised(
+                    speaker.last,
+                    "",
+                    [CUT_OFF, *code],
+                    [speaker.last],
+                    tuple(speaker.frames),
+                    speaker.last,
+                    speaker.ignored,
+                )
+            )
+    return sorted(found, key=lambda raised: raised.position), inside
 
 
 def _follow_traceback(speaker: _Speaker, record: Record, text: str) -> bool:
     if TRACEBACK in text[:80] and not EXCEPTION.match(text):
         speaker.chained |= speaker.open is not None and speaker.open.message.endswith(":")  # a nested traceback
         speaker.frames, speaker.in_traceback, speaker.expects_code = [], True, False
+        speaker.ignored |= record.level == "WARNING"
     elif text.startswith(CHAINED):
         speaker.chained = True
     elif text.startswith(IGNORED):
         speaker.ignored = True
-    elif text.startswith("File ") and (frame := FRAME.match(text)):
+    elif text.startswith(("File ", "│ ")) and (frame := FRAME.match(text)):
         # Ray and the model inspector print another process's frames inside an exception's message.
         speaker.chained |= speaker.open is not None and not speaker.in_traceback
         del speaker.frames[MAX_FRAMES:]
-        speaker.frames.append(Frame(frame[1], frame[2] or "", record.line))
+        speaker.frames.append(Frame(frame[1] or frame[3], frame[2] or frame[4] or "", record.line))
         speaker.expects_code = True
     else:
         return bool(text) and bool(speaker.frames) and not text.strip("^~ ")
@@ -171,9 +197,9 @@ def _read_raised(speaker: _Speaker, record: Record, text: str, position: int) ->
         match = None  # the word "Error" alone is a heading
     if match is None and speaker.frames and not speaker.expects_code:
         match = ANY_EXCEPTION.match(text)
-    if match is None and record.level in ("ERROR", "CRITICAL"):
+    if match is None and (record.level in ("ERROR", "CRITICAL") or (is_plain(record) and not speaker.frames)):
         match = INLINE_EXCEPTION.match(text)
-    if match:
+    if match and (speaker.frames or not is_prose(record)):
         return Raised(position, match["type"], [match["message"] or ""], [position])
     if speaker.expects_code or not text or is_prose(record):
         return None
