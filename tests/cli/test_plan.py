@@ -117,6 +117,14 @@ def test_a_goal_that_is_met_gives_the_figures_of_its_command(planned):
     assert result["max_concurrency"] >= 2
 
 
+def test_a_launch_that_ran_out_of_memory_after_sizing_its_cache_does_not_fit(planned, tmp_path):
+    error = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 786.00 MiB.\n"
+    (tmp_path / "server.log").write_text(llama_log() + error)
+    code, result = planned("--from-log", tmp_path / "server.log")
+    assert (code, "ran out of GPU memory" in result["problem"]) == (1, True)
+    assert planned("--from-log", tmp_path / "server.log", "--", "--gpu-memory-utilization", "0.9")[0] == 0
+
+
 def test_another_card_is_a_what_if_on_a_log(planned):
     _, result = planned("--from-log", SMALL_CACHE, "--gpu", "h200")
     assert result["kv_cache_gib"] == pytest.approx(3.37 + 0.95 * (139.8 - 94.97), abs=2)

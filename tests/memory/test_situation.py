@@ -70,8 +70,33 @@ def test_a_log_that_gives_only_tokens_or_blocks_still_anchors_a_what_if(count):
     assert (old.forecast().kv_tokens, old.forecast().kv_cache.size / GIB) == (476_016, pytest.approx(58.11, abs=0.01))
 
 
+def test_with_pipeline_stages_the_logged_tokens_set_the_tightest_stage():
+    args = {"model": "moonshotai/Kimi-K2.6", "tensor_parallel_size": 8, "pipeline_parallel_size": 2}
+    lines = (
+        "Available KV cache memory: 29.03 GiB",
+        "GPU KV cache size: 897,536 tokens",
+        "Maximum concurrency for 262,144 tokens per request: 3.42x",
+    )
+    assert situation_of(log_of("0.15.1", args, *lines)).forecast().kv_tokens == 897_536
+
+
 def test_a_name_that_the_logs_figures_contradict_is_not_trusted():
     assert not situation_of(llama_log("Qwen/Qwen3-32B")).knows_model
+
+
+def test_a_quantized_copy_whose_log_shows_twice_the_tokens_has_an_fp8_cache():
+    args = {
+        "model": "unsloth/Qwen3.8-27B-NVFP4",
+        "max_model_len": 262144,
+        "speculative_config": {"method": "mtp", "num_speculative_tokens": 3},
+    }
+    lines = (
+        "Available KV cache memory: 76.4 GiB",
+        "GPU KV cache size: 2,192,477 tokens",
+        "Maximum concurrency for 262,144 tokens per request: 8.36x",
+    )
+    copy = situation_of(log_of("0.25.1", args, *lines))
+    assert (copy.knows_model, copy.engine().kv_dtype) == (True, "fp8_e4m3")
 
 
 def test_an_architecture_alone_matches_only_with_figures_that_bear_it_out():

@@ -42,6 +42,10 @@ def test_a_repacked_checkpoint_is_inside_the_range():
     assert low < 9.44 * GIB < high  # a public log; 1.5% above the estimate
 
 
+def test_the_first_releases_with_a_latent_cache_hold_its_projections_multiplied_out():
+    assert weights_gib("DeepSeek-R1", "h200", "0.7.3", tensor_parallel_size=8) == pytest.approx(83.88, rel=0.01)
+
+
 def test_offloaded_weights_leave_the_gpu():
     assert weights_gib(llama()) - weights_gib(llama(), cpu_offload_gb=4) == pytest.approx(4)
 

@@ -228,6 +228,9 @@ def _version(given: str | None, run: Run | None, incident: Incident) -> tuple[st
     seen = (run.version if run else None) or incident.machine.packages.get("vllm")
     version = (given or value_of(seen) or "").removeprefix("v")
     number = release(version)
+    if number is None and run is not None and given is None:
+        likely = logged.likely_version(run)
+        return likely, f"The log names no release, and is planned as vLLM {likely}; --vllm-version names another."
     if number is None:
         return (
             NEWEST_VLLM,

@@ -10,6 +10,7 @@ from vdiag.knowledge.gpus import GpuModel
 from vdiag.knowledge.versions import Release
 
 OLDEST_PLANNED: Release = (0, 5)
+LATENT_CACHE: Release = (0, 7, 1)  # before it, latent attention is cached as whole keys and values
 V1_ENGINE: Release = (0, 8)
 WINDOWED_CACHE: Release = (0, 9, 1)  # before it, sliding layers beside full ones keep every token
 V1_EVERYWHERE: Release = (0, 10, 2)  # before it, old cards, recurrent layers and most FP8 caches fall back to V0

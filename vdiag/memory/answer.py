@@ -60,7 +60,7 @@ class Answer:
             if self.goal.best is None:
                 return f"{self.goal.context:,} tokens is above the model's limit of {self.forecast.context_limit:,}"
             return f"{users} of {self.goal.context:,} tokens cannot fit on these GPUs"
-        return self.question.refusal or self.forecast.problem
+        return self.question.refusal or self.forecast.problem or _logged_exhaustion(self.question.situation)
 
     @property
     def fits(self) -> bool:
@@ -82,13 +82,27 @@ def answer(question: Question) -> Answer:
         as_logged = replace(situation, setup=measured.setup, pool=None).forecast()
     stuck = goal is None and result.kv_cache.size <= 0 and not any(lever.fits for lever in levers)
     split = situation.smallest_split() if stuck else None
+    if result.weights.size >= situation.setup.gpu.cuda_total:  # nothing else matters until they load
+        levers = tuple(lever for lever in levers if lever.name == "tensor_parallel")
     notes = (*question.notes, *situation.setup.model.notes, *_assumptions(situation, result))
     return Answer(question, result, as_logged, levers, goal, split, notes)
+
+
+def _logged_exhaustion(situation: Situation) -> str | None:
+    """A cache that was sized is not yet a start, and what the log saw beats what the estimates say."""
+    run, measured = situation.run, situation.measured
+    if run is None or run.outcome != "failed" or measured is None or measured.setup != situation.setup:
+        return None
+    if not any(failure.role == "fault" and "out of memory" in failure.text.lower() for failure in run.failures):
+        return None
+    return "this very launch ran out of GPU memory in the log; `vdiag diagnose` says where, and what to lower"
 
 
 def _assumptions(situation: Situation, result: Forecast) -> Iterator[str]:
     setup, engine, layout = situation.setup, result.engine, result.layout
     method = Keys(setup.args).text("quantization")
+    if situation.run is not None and situation.run.outcome in ("failed", "stalled") and result.fits:
+        yield f"The logged run {situation.run.outcome}. This plan covers only its memory budget; see `vdiag diagnose`."
     if not situation.knows_model:
         yield (
             "The model's layers are unknown, so a token is taken to cost what the log shows, at any length and "

@@ -14,7 +14,15 @@ from typing import Any
 from vdiag import knowledge
 from vdiag.memory.geometry import Attention, Experts, Geometry, Index, Latent, State, Tower
 from vdiag.memory.model import Model
-from vdiag.memory.quantization import FORMATS, LAYER_ROLES, METHOD_FORMATS, MODELOPT_SETS_CACHE, Quantization, uniform
+from vdiag.memory.quantization import (
+    FORMATS,
+    LAYER_ROLES,
+    METHOD_FORMATS,
+    MODELOPT_SETS_CACHE,
+    Quantization,
+    Role,
+    uniform,
+)
 
 _Row = dict[str, str]
 
@@ -23,6 +31,7 @@ DATE_OR_REVISION = re.compile(r"\d{4}|v\d\.\d|g\d{2,3}|w4g\d{2,3}")  # 2507, v0.
 # Words in a name that leave the shape as it is.
 _SAME_SHAPE = {"instruct", "chat", "it", "base", "pt", "thinking", "hf", "meta", "nvidia", "dynamic", "block", "qat"}
 _SAME_SHAPE |= {"quantized", "marlin", "gemm", "abliterated", "bf16", "fp16", "4bit", "8bit", "int4", "int8", "model"}
+_FEED_FORWARD: tuple[Role, ...] = ("mlp_in", "mlp_out", "shared", "experts")
 # The first of these words that a name holds gives its format.
 _FORMAT_WORDS = {
     "bnb": "nf4",
@@ -105,10 +114,12 @@ def _as_quantized(model: Model, words: list[str], method: str) -> Model:
     if format == "fp8" and model.geometry.architecture.startswith("Qwen3") and "dynamic" not in words:
         format = "fp8_block"  # as its makers publish it
     # Those who quantize a model with experts or recurrent layers differ in what they leave out.
-    doubt = 0.08 if model.geometry.experts or model.geometry.state else 0.03
+    doubt = 0.15 if model.geometry.experts or model.geometry.state else 0.03
     kind = format.partition("_")[0].upper()
     note = f"The weights are those of a usual {kind} copy of this model. Its own files would give them exactly."
-    return replace(model, quantization=uniform(FORMATS[format]), doubt=doubt, notes=(note,))
+    # In FP4, a model with experts usually keeps its attention and its recurrent layers as they were.
+    roles = _FEED_FORWARD if model.geometry.experts and format.endswith("fp4") else LAYER_ROLES
+    return replace(model, quantization=uniform(FORMATS[format], roles), doubt=doubt, notes=(note,))
 
 
 @cache

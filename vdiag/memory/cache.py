@@ -151,6 +151,8 @@ def _token_bytes(geometry: Geometry, attention: Attention, engine: Engine) -> in
     if geometry.latent is None:
         per_head = int(attention.dim * key_bits + attention.value * value_bits) // 8 + scales
         return attention.kv_heads_on_rank(engine.tp) * per_head
+    if engine.release < since.LATENT_CACHE:
+        return int(attention.heads // engine.tp * 256 * (key_bits + value_bits)) // 8  # each head padded to 256
     # Only FlashInfer's sparse kernels read a plain FP8 latent. Hopper takes them for a dtype that FlashMLA refuses.
     on_hopper = engine.capability[0] == 9 and engine.release >= (0, 30) and engine.kv_dtype == "fp8_e4m3"
     plain = on_hopper or (engine.capability[0] == 10 and engine.release >= (0, 17))

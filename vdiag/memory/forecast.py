@@ -165,12 +165,15 @@ def _pool(setup: Setup, engine: Engine, usage: Usage, anchor: Measured | None) -
 
 def _gap_to_tightest_rank(measured: Measured | None) -> int:
     """The logged pool is rounded, and another rank's may be smaller. The logged tokens tell by how much."""
-    if measured is None or measured.blocks is None or (cache := measured.ledger.get("kv_cache")) is None:
+    if measured is None or measured.blocks is None:
         return 0
-    layout = layout_of(measured.setup, resolve(measured.setup))
-    if layout is None or layout.engine.pp > 1:
+    setup, engine = measured.setup, resolve(measured.setup)
+    layout = layout_of(setup, engine)
+    if layout is None:
         return 0
-    return measured.blocks * layout.block_bytes[0] + layout.block_bytes[0] // 2 - cache.size
+    pools = _pools(setup, engine, anchored(setup, engine, measured), measured)
+    needs = ((measured.blocks + 0.5) * size - pool.size for pool, size in zip(pools, layout.block_bytes, strict=True))
+    return round(max(needs))
 
 
 def _refusal(setup: Setup, engine: Engine, limit: int) -> str | None:

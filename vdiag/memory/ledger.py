@@ -1,6 +1,5 @@
 """Where one GPU's memory went, from what a log states."""
 
-from statistics import median_low
 from typing import Any
 
 from vdiag.facts.launch import Launch
@@ -112,7 +111,7 @@ def _total(run: Run, machine: Machine) -> Amount | None:
     if card is not None and low - _ROUNDING <= card.size <= high + _ROUNDING:
         return card
     possible = [gpu.cuda_total for gpu in gpus.known_gpus() if gpu.confirmed and low <= gpu.cuda_total <= high]
-    size = median_low(possible) if possible else (low + high) // 2
+    size = sorted(possible)[len(possible) // 2] if possible else (low + high) // 2
     return Amount(size, "derived", (low, high), hint.line, "from the utilizations in vLLM's CUDA graph hint")
 
 

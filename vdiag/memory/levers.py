@@ -175,7 +175,9 @@ def _gain(now: Forecast, after: Forecast, gain: int, exact: bool) -> Amount:
     if now.kv_cache.bounds is None:
         low, high = (bound - now.kv_cache.size for bound in after.kv_cache.bounds)
         return Amount(gain, "estimated", (max(low, 0), high))
-    return Amount(gain, "estimated", (round(0.7 * gain), round(1.3 * gain)))
+    from_weights = now.weights.size - after.weights.size
+    doubt = round(0.3 * abs(gain - from_weights) + 0.03 * from_weights)
+    return Amount(gain, "estimated", (max(gain - doubt, 0), gain + doubt))
 
 
 def _worth(lever: Lever) -> tuple[float, float]:

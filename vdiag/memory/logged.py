@@ -14,13 +14,15 @@ from vdiag.facts.units import GIB
 from vdiag.knowledge import gpus
 from vdiag.knowledge import memory_defaults as since
 from vdiag.knowledge.gpus import GpuModel
-from vdiag.knowledge.versions import release
+from vdiag.knowledge.versions import NEWEST_VLLM
 from vdiag.memory import builtin
 from vdiag.memory.cache import Layout, layout_of
 from vdiag.memory.config_keys import Keys
 from vdiag.memory.engine import AUTO_LENGTH, Setup, resolve
 from vdiag.memory.geometry import Attention, Geometry
+from vdiag.memory.ledger import subtracts_graph_estimate
 from vdiag.memory.model import Model
+from vdiag.memory.quantization import MODELOPT_SETS_CACHE
 from vdiag.memory.usage import Measured, estimated
 
 UNKNOWN_GPU = GpuModel("an unknown GPU", (8, 6), 0, None, unified=False, confirmed=False)
@@ -69,11 +71,13 @@ def card(run: Run | None, machine: Machine, ledger: Ledger) -> GpuModel:
     near = [gpu for gpu in found if abs(gpu.cuda_total - total) < 0.04 * total]
     if near:
         return near[0]._replace(cuda_total=total, confirmed=ledger.total.bounds is None or near[0].confirmed)
-    # The name stays open, but the nearest card gives the defaults that follow from its size and kind.
-    likeliest = min(gpus.known_gpus(), key=lambda gpu: abs(gpu.cuda_total - total) + (0 if gpu.confirmed else GIB))
-    return likeliest._replace(
-        name=f"GPU of {total / GIB:.0f} GiB", cuda_total=total, confirmed=ledger.total.bounds is None
-    )
+    # The name stays open, but a card of that size gives the defaults that follow from its kind.
+    exact = ledger.total.basis == "measured"
+    known = sorted(gpus.known_gpus(), key=lambda gpu: not gpu.confirmed)
+    twin = next((gpu for gpu in known if exact and gpu.confirmed and abs(gpu.cuda_total - total) < GIB / 50), None)
+    similar = twin or min(known, key=lambda gpu: abs(gpu.cuda_total - total) // (GIB // 2))
+    name = f"GPU of {total / GIB:.0f} GiB" + (f", like the {twin.name}" if twin else "")
+    return similar._replace(name=name, cuda_total=total, confirmed=ledger.total.bounds is None)
 
 
 def _machine_card(name: str, smi_total: int | None, capability: tuple[int, int] | None) -> GpuModel | None:
@@ -86,7 +90,7 @@ def _machine_card(name: str, smi_total: int | None, capability: tuple[int, int] 
 
 def as_it_ran(setup: Setup, run: Run, ledger: Ledger) -> Setup:
     """What the log shows of the engine beats what its version suggests: nightlies and forks differ."""
-    env, args = dict(setup.env), dict(setup.args)
+    env = dict(setup.env)
     if engine := value_of(run.settings.get("engine")):
         env["VLLM_USE_V1"] = "1" if engine == "V1" else "0"
     if ledger.get("cuda_graphs") is not None:
@@ -95,11 +99,16 @@ def as_it_ran(setup: Setup, run: Run, ledger: Ledger) -> Setup:
             env["VLLM_USE_V2_MODEL_RUNNER"] = "0"
     elif ledger.get("kv_cache") is not None:
         env["VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS"] = "0"
-    if release(value_of(run.version)) is None and not any(
-        "Memory after warmup" in each.message for each in run.records
-    ):
-        args.setdefault("enable_extensible_kv_cache", False)
-    return replace(setup, env=env, args=args)
+    return replace(setup, env=env)
+
+
+def likely_version(run: Run) -> str:
+    """For a build without a version, or an excerpt: a release that sizes its cache as this log shows."""
+    if any("Memory after warmup" in record.message for record in run.records):
+        return NEWEST_VLLM
+    if run.memory.kv_blocks is not None:
+        return "0.7.3"
+    return "0.19.1" if run.memory.graph_estimate and not subtracts_graph_estimate(run) else "0.33.0"
 
 
 def model_of(setup: Setup, run: Run | None) -> Model:
@@ -111,8 +120,9 @@ def model_of(setup: Setup, run: Run | None) -> Model:
     if run is None:
         return named or stand_in(name, setup.args, None)
     architecture = value_of(run.settings.get("architecture"))
-    if named is not None and agreement(replace(setup, model=named), run) is not False:
-        return named
+    for model in (named, _with_fp8_cache(named)) if named else ():
+        if agreement(replace(setup, model=model), run) is not False:
+            return model
     of_class = builtin.by_architecture(str(architecture), name, method) if architecture else []
     agreeing = [model for model in of_class if agreement(replace(setup, model=model), run)]
     # Sizes of one family can share a cache layout, so a match needs them all to have the same layers.
@@ -121,10 +131,17 @@ def model_of(setup: Setup, run: Run | None) -> Model:
     return stand_in(name, setup.args, run)
 
 
+def _with_fp8_cache(model: Model) -> Model:
+    """A quantized copy can set the cache's dtype, and its log still says "auto"."""
+    if not model.quantization.names:
+        return model
+    return replace(model, quantization=replace(model.quantization, fp8_cache_since=MODELOPT_SETS_CACHE))
+
+
 def agreement(setup: Setup, run: Run) -> bool | None:
     """None when the log has no figure to compare."""
     try:
-        gaps = [(_cache_gap(setup, run), 0.04), (_weights_gap(setup, run), 0.1 + 3 * setup.model.doubt)]
+        gaps = [(_cache_gap(setup, run), 0.04), (_weights_gap(setup, run), 0.1 + 2 * setup.model.doubt)]
     except InputError:
         return None  # the launch itself is at fault, as with a TP size that does not divide the heads
     checks = [gap <= limit for gap, limit in gaps if gap is not None]

@@ -24,7 +24,7 @@ class Constants:
     collectives_gib: float = 0.4  # NCCL's and the custom all-reduce's buffers
     multicast_gib: float = 1.45  # more of the same, for each set of NVLink multicast buffers
     host_gib: float = 1.5  # what vLLM's own processes take from unified memory
-    graph_mib: float = 0.22  # for each layer of each CUDA graph
+    graph_mib: float = 0.2  # for each layer of each CUDA graph
 
 
 FITTED = Constants()
@@ -83,7 +83,7 @@ def non_torch(setup: Setup, engine: Engine, stage: int, constants: Constants) ->
             size += constants.multicast_gib * _multicast_users(engine)
             below, above = 0.8, 2.0
     if setup.gpu.unified:
-        size, below, above = size + constants.host_gib, below + 1.5, above + 2.0
+        size, below, above = size + constants.host_gib, below + 1.5, above + 2.5
     return Estimate(size, min(below, size), above).scaled(GIB)
 
 

@@ -32,7 +32,7 @@ def load_model(name: str, args: Mapping[str, Any]) -> Model:
     if name.startswith((".", "/", "~")) or name.endswith(".json") or name.count("/") > 1 or "\\" in name:
         if known is None:
             raise InputError(f"{name} does not exist")
-        return _noted(known, f"{name} does not exist here, so the geometry is the built-in one for that name.")
+        return _noted(known, f"{name} does not exist here, so it is known by its name alone.")
     if known is not None and "/" not in name:
         return _noted(known, f"In the command, put the model's folder or hub id in place of {name}.")
 
@@ -42,7 +42,7 @@ def load_model(name: str, args: Mapping[str, Any]) -> Model:
         files = read_hub(name, keys.text("revision") or None)
     except InputError as error:
         if known is not None:
-            return _noted(known, f"The geometry is the built-in one for that name: {error}.")
+            return _noted(known, f"It is known by its name alone: {error}.")
         near = get_close_matches(name.lower().rpartition("/")[2][:100], builtin.known_names(), n=3, cutoff=0.75)
         raise InputError(f"{error}; built-in models like it: {', '.join(near)}" if near else str(error)) from None
     return _from_files(name, files, keys)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from vdiag.facts.units import GIB, MIB
+from vdiag.knowledge import memory_defaults as since
 from vdiag.knowledge.gpus import Capability
 from vdiag.memory.cache import stages
 from vdiag.memory.config_keys import Keys
@@ -30,6 +31,7 @@ class _Placement:
     tower_ranks: int = 1  # 0: the tower is not loaded
     drafts: bool = False
     format_at_load: Format | None = None
+    absorbs_latent: bool = False  # the first releases with a latent cache multiply its projections out
     lora_rank: int = 0  # summed over the adapters' slots
 
 
@@ -53,6 +55,7 @@ def weights_by_stage(setup: Setup, engine: Engine) -> list[int]:
         capability=engine.capability,
         tower_ranks=0 if modalities_off else 1 if args.text("mm_encoder_tp_mode") == "data" else engine.tp,
         drafts=bool(engine.draft_method) and setup.draft is None,
+        absorbs_latent=since.LATENT_CACHE <= engine.release < since.V1_ENGINE,
         format_at_load=format_at_load(setup),
         lora_rank=(args.count("max_loras") or 1) * (args.count("max_lora_rank") or 16)
         if args.get("enable_lora")
@@ -156,7 +159,9 @@ def _attention(geometry: Geometry, mixer: str, placement: _Placement) -> Iterato
         yield _Tensor(heads * (attention.dim + latent.rope_dim), latent.q_rank or hidden, "attn_in")
         expansion = _Tensor(heads * (attention.dim + attention.value), latent.kv_rank, "attn_in")
         yield expansion
-        if placement.capability:  # decoding keeps an unquantized copy
+        if placement.absorbs_latent:
+            yield _Tensor(heads * latent.kv_rank, hidden + (latent.q_rank or hidden), "attn_in")
+        elif placement.capability:  # decoding keeps an unquantized copy
             yield expansion._replace(role=None)
     if mixer == "I" and (index := geometry.index):
         yield _Tensor(index.dim, hidden, "attn_in")

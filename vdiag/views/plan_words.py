@@ -20,7 +20,7 @@ _SOURCES = {
 def verdict(answer: Answer) -> str:
     if answer.goal is not None and answer.goal.route is None:
         return "Cannot be done"
-    if answer.question.refusal is None and answer.forecast.marginal:
+    if answer.forecast.marginal and answer.problem == answer.forecast.problem:
         return "Probably fits" if answer.fits else "Probably does not fit"
     if answer.fits:
         return "Fits with a shorter context" if is_cut(answer.forecast) else "Fits"
@@ -124,7 +124,7 @@ def _margin(route: Route, goal: Goal) -> str:
 def way_out(answer: Answer) -> tuple[str, str] | None:
     """For a launch that does not fit: what to do first, and its command."""
     question, goal = answer.question, answer.goal
-    if answer.fits or question.refusal:
+    if answer.fits or question.refusal or (goal is None and answer.forecast.fits):
         return None
     if goal is not None:
         route = goal.more_gpus
