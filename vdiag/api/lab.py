@@ -13,21 +13,24 @@ from pathlib import Path
 from vdiag.facts.errors import InputError
 from vdiag.reading.inputs import expand
 from vdiag.reports.handover import hand_over
+from vdiag.reports.output import write_whole
 from vdiag.reports.workspace import prepare_workspace
 
 FOLDER = "vdiag-notebooks"
 
 
-def _own_kernel(scratch: Path) -> dict[str, str]:
-    """An environment in which the notebooks' kernel, python3, is the Python that has vdiag."""
+def _environment(scratch: Path) -> dict[str, str]:
+    """One in which the notebooks' kernel, python3, is the Python that has vdiag, and Jupyter offers no news."""
     spec = {
         "argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
         "display_name": "Python 3 (vdiag)",
         "language": "python",
     }
-    (folder := scratch / "kernels" / "python3").mkdir(parents=True)
-    (folder / "kernel.json").write_text(json.dumps(spec), encoding="utf-8")
-    return {**os.environ, "JUPYTER_PATH": os.pathsep.join(filter(None, [str(scratch), os.getenv("JUPYTER_PATH")]))}
+    page = {"disabledExtensions": {"@jupyterlab/apputils-extension:announcements": True}}
+    write_whole(scratch / "kernels" / "python3" / "kernel.json", json.dumps(spec))
+    write_whole(scratch / "labconfig" / "page_config.json", json.dumps(page))
+    searched = ("JUPYTER_PATH", "JUPYTER_CONFIG_PATH")
+    return os.environ | {name: os.pathsep.join(filter(None, [str(scratch), os.getenv(name)])) for name in searched}
 
 
 def _serve(command: Sequence[str], environment: dict[str, str]) -> int:
@@ -53,15 +56,10 @@ def lab(*inputs: str | os.PathLike[str]) -> None:
             expand(names)  # a missing file is refused here, and not in the browser
         postmortem = prepare_workspace(folder, [str(Path(name).absolute()) for name in names])
         command = [sys.executable, "-P", "-m", "jupyterlab", "--ip=127.0.0.1", f"--ServerApp.root_dir={folder}"]
-        # vdiag works offline, and JupyterLab would ask the web for news, updates and extensions.
-        command += [
-            "--LabApp.news_url=None",
-            "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-            "--LabApp.extension_manager=readonly",
-            f"--LabApp.default_url=/lab/tree/{postmortem.name}",
-        ]
+        command.append(f"--LabApp.default_url=/lab/tree/{postmortem.name}")
+        command.append("--LabApp.extension_manager=readonly")  # the default one asks PyPI for its list
         if hasattr(os, "geteuid") and os.geteuid() == 0:
             command.append("--allow-root")  # the only user in most GPU containers
-        code = _serve([*command, str(postmortem)], _own_kernel(Path(scratch)))
+        code = _serve([*command, str(postmortem)], _environment(Path(scratch)))
     if code > 0:
         raise InputError(f"JupyterLab stopped with exit code {code}; its own messages above say why")

@@ -25,7 +25,7 @@ def find_notebook(name: str | os.PathLike[str]) -> Path:
     known = bundled_notebooks()
     if isinstance(name, str) and name in known:
         return known[name]
-    if not Path(name).is_file():
+    if not os.path.isfile(name):  # noqa: PTH113 (Path.is_file can raise)
         raise InputError(f"no notebook {name}: give the path of an .ipynb file, or one of {', '.join(known)}")
     return Path(name)
 

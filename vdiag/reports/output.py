@@ -10,11 +10,14 @@ from vdiag.facts.errors import InputError
 
 def check_writable(path: Path) -> None:
     """Refuse before long work what `write_whole` would refuse after it."""
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    if path.exists() and not path.is_file():
-        return
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    try:
+        if path.is_dir():
+            raise InputError(f"cannot write {path}: it is a folder")
+        if path.exists() and not path.is_file():
+            return
+        folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
     if not folder.is_dir():
         raise InputError(f"cannot write {path}: {folder} is not a folder")
     if not os.access(folder, os.W_OK):
@@ -29,7 +32,7 @@ def write_whole(path: Path, text: str) -> None:
         if path.exists() and not path.is_file():  # a pipe or a device must be written to, never replaced
             path.write_bytes(content)
             return
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".vdiag-{secrets.token_hex(6)}.tmp")
         try:

@@ -29,7 +29,7 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif")
 def _redacted(value: Any) -> Any:
     """vdiag's sections are redacted at the source, but a user's own cells can show anything."""
     if isinstance(value, str):
-        return "\n".join(redact(line) for line in value.split("\n"))
+        return redact(value)
     if isinstance(value, dict):
         return {key: each if key == "bdata" else _redacted(each) for key, each in value.items()}
     return [_redacted(each) for each in value] if isinstance(value, list) else value

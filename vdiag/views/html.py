@@ -1,6 +1,7 @@
 """The blocks that pages are built from. Every `str` is escaped; only a `Markup` that a block made passes as HTML."""
 
 from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
 from functools import cache
 from importlib.resources import files
 from urllib.parse import urlsplit
@@ -8,31 +9,18 @@ from urllib.parse import urlsplit
 from markupsafe import Markup
 
 from vdiag.facts.finding import Finding, Fix, Headline, RunVerdict, Verdict
+from vdiag.facts.launch import Launch
 from vdiag.facts.lines import Line
-from vdiag.facts.run import Phase
 from vdiag.views.theme import OUTCOME_STATUS, Status
+from vdiag.views.wording import DURING
 
 MAX_LINE = 1200  # characters shown of a log line or a table cell
 MAX_TEXT = 20_000  # of a paragraph
 MAX_ROWS = 200
+_MAX_COMPARED_WORDS = 600  # the comparison is quadratic
 
 _ROLES = {"root_cause": "Root cause", "contributing": "Contributing", "advice": "Advice"}
 _ROLE_STATUS: dict[str, Status] = {"root_cause": "bad", "contributing": "warn", "advice": "info"}
-_DURING: dict[Phase, str] = {
-    "import": "while importing",
-    "configure": "while reading its configuration",
-    "init_devices": "while starting workers and GPUs",
-    "download": "while downloading",
-    "load_weights": "while loading weights",
-    "compile": "while compiling",
-    "profile": "in the profile run",
-    "kv_cache": "while sizing the KV cache",
-    "graph_capture": "while capturing CUDA graphs",
-    "warm_up": "while warming up",
-    "start_server": "while starting the API server",
-    "serving": "while serving",
-    "shutdown": "while shutting down",
-}
 
 
 @cache
@@ -90,6 +78,12 @@ def code(text: str) -> Markup:
     return tag("code", clip(text))
 
 
+def advice(text: str) -> Markup:
+    """vdiag's own words, in which `backticks` mark what to type. Not for text from a log."""
+    parts = clip(text, MAX_TEXT).split("`")
+    return join(code(part) if at % 2 else part for at, part in enumerate(parts)) if len(parts) % 2 else join([text])
+
+
 def unbroken(text: str) -> Markup:
     return tag("span", clip(text, 60), class_="vd-unbroken")
 
@@ -129,9 +123,20 @@ def missing(what: str, how: str, shell: str = "") -> Markup:
     return tag("div", *parts, class_="vd-missing")
 
 
-def command(text: str) -> Markup:
-    """Something to paste. It is never cut, and its button appears where scripts run."""
-    return tag("div", tag("pre", tag("code", text)), class_="vd-command")
+def _changed_words(text: str, before: str) -> list[int]:
+    """The positions of the words that are new, if `text` is an edit of `before` and not another command."""
+    words = text.split()
+    if not before or len(words) > _MAX_COMPARED_WORDS:
+        return []
+    matcher = SequenceMatcher(None, before.split()[:_MAX_COMPARED_WORDS], words, autojunk=False)
+    kept = {at for _, start, size in matcher.get_matching_blocks() for at in range(start, start + size)}
+    return [at for at in range(len(words)) if at not in kept] if matcher.ratio() >= 0.5 else []
+
+
+def command(text: str, before: str = "") -> Markup:
+    """Something to paste, never cut. Where scripts run it has a button, and what differs from `before` is marked."""
+    changed = " ".join(map(str, _changed_words(text, before)))
+    return tag("div", tag("pre", tag("code", text, data_changed=changed)), class_="vd-command")
 
 
 def folded(summary: str, *blocks: str, open_: bool = False) -> Markup:
@@ -190,18 +195,19 @@ def _labelled(pairs: Iterable[tuple[str, str]]) -> Markup:
     return tag("dl", *rows, class_="vd-labelled") if rows else Markup()
 
 
-def fix_block(fix: Fix, label: str = "Fix") -> Markup:
+def fix_block(fix: Fix, label: str = "Fix", before: str = "") -> Markup:
     return tag(
         "div",
-        paragraph(tag("b", f"{label} "), fix.summary),
-        command(fix.command) if fix.command else "",
-        _labelled([("Cost", fix.cost), ("Check", fix.check)]),
+        paragraph(tag("b", f"{label} "), advice(fix.summary)),
+        command(fix.command, before) if fix.command else "",
+        _labelled([("Cost", advice(fix.cost)), ("Check", advice(fix.check))]),
         class_="vd-fix",
     )
 
 
-def finding_card(finding: Finding) -> Markup:
+def finding_card(finding: Finding, launch: Launch | None = None) -> Markup:
     """A whole finding: what it is, the best fix, the lines that prove it, and what to ignore."""
+    before = launch.text if launch else ""
     best, others = finding.fixes[:1], finding.fixes[1:]
     status: Status = "unknown" if finding.id == "unknown" else _ROLE_STATUS[finding.role]
     asides = [join((clip(aside.text), " (line ", line_number(aside.line), ")")) for aside in finding.ignore]
@@ -216,12 +222,12 @@ def finding_card(finding: Finding) -> Markup:
         ),
         heading(finding.title),
         paragraph(finding.explanation),
-        *(fix_block(fix) for fix in best),
-        folded(alternatives, *(fix_block(fix, "Or") for fix in others)) if others else "",
+        *(fix_block(fix, "Fix", before) for fix in best),
+        folded(alternatives, *(fix_block(fix, "Or", before) for fix in others)) if others else "",
         log_lines(finding.evidence),
         _labelled(
             [
-                ("To be sure", finding.settle),
+                ("To be sure", advice(finding.settle)),
                 ("Ignore", Markup("<br>").join(asides)),
                 ("See", Markup("<br>").join(link(url) for url in finding.references)),
             ]
@@ -243,7 +249,7 @@ def headline_figures(facts: Headline) -> Markup:
 
 
 def outcome_text(run: RunVerdict) -> str:
-    during = f" {_DURING[run.phase]}" if run.phase else ""
+    during = f" {DURING[run.phase]}" if run.phase else ""
     if run.outcome == "ready":
         return "Started, with findings" if run.findings else "Started"
     if run.outcome == "incomplete":
@@ -268,4 +274,5 @@ def verdict_html(verdict: Verdict) -> str:
     which = note(f"This is run {position} of {len(verdict.runs)}.") if len(verdict.runs) > 1 else ""
     lacking = table(["Check", "Needs"], [(code(check.id), check.needs) for check in run.not_checked])
     unchecked = folded(f"Not checked: {len(run.not_checked)}", lacking) if run.not_checked else ""
-    return str(page(outcome_banner(run), which, *map(finding_card, run.findings), unchecked, styled=True))
+    cards = (finding_card(finding, run.launch) for finding in run.findings)
+    return str(page(outcome_banner(run), which, *cards, unchecked, styled=True))

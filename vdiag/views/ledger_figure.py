@@ -5,13 +5,21 @@ from collections.abc import Mapping
 from markupsafe import Markup
 from plotly.graph_objects import Figure
 
-from vdiag.facts.ledger import Amount, Ledger
+from vdiag.facts.ledger import Amount, Ledger, Term
 from vdiag.facts.units import GIB, size_text
 from vdiag.views import html, theme
 
 
 def _range_text(amount: Amount) -> str:
     return "" if amount.bounds is None else f"{amount.bounds[0] / GIB:,.2f} to {amount.bounds[1] / GIB:,.2f} GiB"
+
+
+def _base(ledger: Ledger, term: Term, amount: Amount) -> float | None:
+    """What lies outside the budget is drawn at the GPU's end, so that a partial ledger shows its gap."""
+    if term != "outside_budget" or ledger.total is None:
+        return None
+    before = sum(max(other.size, 0) for name, other in ledger.terms if name != term)
+    return max(ledger.total.size - amount.size, before) / GIB
 
 
 def ledger_figure(ledgers: Ledger | Mapping[str, Ledger]) -> Figure:
@@ -29,6 +37,7 @@ def ledger_figure(ledgers: Ledger | Mapping[str, Ledger]) -> Figure:
             figure.add_bar(
                 x=[amount.size / GIB],
                 y=[row],
+                base=_base(ledger, term, amount),
                 width=0.62,
                 orientation="h",
                 name=name,
@@ -61,7 +70,7 @@ def _mark_capacity(figure: Figure, row: int, total: int) -> None:
 
 def ledger_table(ledger: Ledger) -> Markup:
     def row(name: str, amount: Amount) -> list[object]:
-        remarks = ". ".join(filter(None, [_range_text(amount), amount.note]))
+        remarks = "; ".join(filter(None, [_range_text(amount), amount.note]))
         line = html.line_number(amount.line) if amount.line else ""
         return [name, f"{amount.size / GIB:,.2f}", amount.basis, line, remarks]
 

@@ -18,6 +18,17 @@ function addCopyButton(block) {
   block.append(button);
 }
 
+// Marks the words that a fix changed, and keeps a flag whole: a browser would break the line at any hyphen.
+function setWords(code) {
+  const changed = new Set(code.dataset.changed?.split(" ").map(Number));
+  const parts = code.textContent.split(/(\S+)/).map((part, at) => {
+    if (at % 2 === 0) return part;
+    const isFlag = part.startsWith("-") && part.length < 36;
+    return element(changed.has((at - 1) / 2) ? "mark" : "span", isFlag ? "vd-unbroken" : "", part);
+  });
+  code.replaceChildren(...parts);
+}
+
 function linkToExplorer(number) {
   const jump = () => {
     const detail = { file: number.dataset.file, line: Number(number.dataset.line) };
@@ -39,6 +50,10 @@ async function drawFigure(place, plotly) {
 
 async function enliven(root, loadPlotly, linkLines = true) {
   root.querySelectorAll(".vd-command").forEach(addCopyButton);
+  root.querySelectorAll(".vd-command code, .vd-quoted pre").forEach(setWords);
+  for (const line of root.querySelectorAll(".vd-card .vd-line code")) {
+    line.addEventListener("click", () => line.classList.add("vd-whole"));
+  }
   if (linkLines) root.querySelectorAll(".vd-at[data-line]").forEach(linkToExplorer);
   root.querySelectorAll(".vd-explorer").forEach(startExplorer);
   const places = [...root.querySelectorAll(".vd-figure")];

@@ -60,6 +60,10 @@ function startExplorer(root) {
     root.querySelector(".vd-count").textContent = `${count(shown)} of ${count(rows)} lines`;
   }
 
+  function scrollToTarget() {
+    list.scrollTop = list.querySelector(".vd-target").offsetTop - list.clientHeight / 3;
+  }
+
   function filter() {
     draw(field("fold").checked ? foldRepeats(matching()) : matching(), 0, EXPLORER_PAGE);
     list.scrollTop = 0;
@@ -72,10 +76,15 @@ function startExplorer(root) {
     field("fold").checked = false;
     draw(rows, Math.max(0, at - 30), at + EXPLORER_PAGE, rows[at]);
     root.scrollIntoView({ block: "center" });
-    list.scrollTop = list.querySelector(".vd-target").offsetTop - list.clientHeight / 3;
+    scrollToTarget();
   }
 
   root.addEventListener("input", filter);
   root.addEventListener("vd-jump", jump);
-  filter();
+
+  // It opens at the leading finding's last line: the head of a paste is seldom what matters.
+  const folded = foldRepeats(rows);
+  const cited = folded.findLastIndex((row) => row.findings.includes(0));
+  draw(folded, Math.max(0, cited - 30), Math.max(cited, 0) + EXPLORER_PAGE, folded[cited]);
+  if (cited >= 0) requestAnimationFrame(scrollToTarget);
 }

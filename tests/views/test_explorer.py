@@ -1,0 +1,26 @@
+from tests.views.sections import example, judged, read
+from vdiag.views import explorer
+from vdiag.views.sections import as_html
+
+
+def noisy(tmp_path):
+    head, tail = example("wrong-gpu").split("(EngineCore_DP0 pid=4261) ERROR", 1)
+    noise = [f'(EngineCore_DP0 pid=4261) INFO 04-07 09:14:19 [a.py:1] step {n} <"{"&" * 60}">\n' for n in range(6000)]
+    return judged(tmp_path, f"{head}{''.join(noise)}(EngineCore_DP0 pid=4261) ERROR{tail}")
+
+
+def test_a_long_log_keeps_its_evidence_and_its_counts_within_the_budget(tmp_path):
+    verdict = noisy(tmp_path)
+    page = read(explorer.log_section, verdict)
+    rows = page.logs[0]["rows"]
+
+    assert len(as_html(explorer.log_section(verdict, {}))) < explorer.MAX_BYTES
+    assert {line.number for line in verdict.lead.root_cause.evidence} == {row[1] for row in rows if 0 in row[8]}
+    assert sum(row[7] for row in rows if "step" in row[2]) == 6000
+    assert f"holds {len(rows):,} of them" in page.text
+
+
+def test_a_line_that_was_left_out_can_be_asked_for(tmp_path):
+    verdict = noisy(tmp_path)
+    assert not any("step 3000 " in row[2] for row in read(explorer.log_section, verdict).logs[0]["rows"])
+    assert len(read(explorer.log_section, verdict, holding="STEP 3000 ").logs[0]["rows"]) == 1

@@ -1,0 +1,51 @@
+import pytest
+
+from tests.views.sections import Page
+from vdiag.facts.finding import Aside, Finding, Fix, Headline, NotChecked, RunVerdict, Verdict
+from vdiag.facts.lines import Line
+from vdiag.views import html, theme
+
+MARKUP = '"><script>x</script><img src=y>'
+
+
+def test_every_field_of_a_verdict_stays_text():
+    line = Line(MARKUP, 7, MARKUP)
+    fix = Fix(MARKUP, MARKUP, "shell", MARKUP, MARKUP)
+    finding = Finding(
+        MARKUP, "root_cause", "likely", MARKUP, MARKUP, (line,), (fix, fix), (MARKUP,), MARKUP, (Aside(MARKUP, line),)
+    )
+    run = RunVerdict(line, "failed", "profile", Headline(MARKUP, MARKUP), (finding,), (NotChecked(MARKUP, MARKUP),))
+
+    page = Page(html.verdict_html(Verdict((run,))))
+
+    assert not {"script", "img"} & set(page.tags)
+    assert page.text.count(MARKUP) == 19
+    assert "Failed in the profile run" in page.text
+
+
+@pytest.mark.parametrize(
+    "target", ["javascript:alert(1)", " JaVaScRiPt:alert(1)", "java\tscript:x", "data:text/html,x", "http://["]
+)
+def test_only_web_and_relative_targets_become_links(target):
+    assert "a" not in Page(html.link(target)).tags
+    assert Page(html.link("runs/1.html") + html.link("https://docs.vllm.ai")).tags == ["a", "a"]
+
+
+def test_a_long_line_and_a_long_table_are_cut_and_say_so():
+    assert "98,800 more characters" in html.log_lines([Line("f", 1, "x" * 100_000)])
+    assert "800 more rows" in html.table(["n"], ([n] for n in range(1000)))
+
+
+def test_a_command_is_never_cut():
+    assert Page(html.command("x" * 50_000)).text == "x" * 50_000
+
+
+def test_a_label_cannot_become_plotly_markup():
+    assert theme.plain("<a href='u'>$x$ %{y}\n&lt;") == "&lt;a href='u'&gt;&#36;x&#36; &#37;{y} &amp;lt;"
+
+
+def test_the_stylesheet_and_the_figures_agree_on_colours():
+    styles = html.asset("blocks.css")
+    for status, color in theme.STATUS_COLORS.items():
+        assert f".vd-{status} {{ --vd-status: {color.lower()}; }}" in styles
+    assert "rgb({}, {}, {})".format(*bytes.fromhex(theme.INK[1:])) in styles

@@ -1,0 +1,25 @@
+from vdiag.facts.ledger import Amount, Ledger
+from vdiag.facts.units import GIB
+from vdiag.views import theme
+from vdiag.views.ledger_figure import ledger_figure, ledger_table
+
+SHORT = Ledger(
+    (("weights", Amount(70 * GIB, "measured")), ("kv_cache", Amount(-2 * GIB, "measured"))),
+    Amount(80 * GIB, "measured"),
+)
+ROOMY = Ledger((("weights", Amount(35 * GIB, "estimated")), ("kv_cache", Amount(33 * GIB, "estimated"))))
+
+
+def test_a_term_keeps_its_colour_and_one_legend_entry_across_ledgers():
+    bars = ledger_figure({"Now": SHORT, "After": ROOMY}).data
+    assert [(bar.name, bar.x[0], bar.y[0], bar.showlegend) for bar in bars] == [
+        ("Weights", 70, 0, True),
+        ("Weights", 35, 1, False),
+        ("KV cache", 33, 1, True),
+    ]
+    assert {bar.marker.color for bar in bars[:2]} == {theme.TERM_COLORS["weights"]}
+    assert bars[0].marker.pattern.shape != bars[1].marker.pattern.shape
+
+
+def test_a_shortfall_stays_in_the_table():
+    assert "-2.00" in ledger_table(SHORT)

@@ -1,0 +1,31 @@
+"""What failed, why, and what do I change?"""
+
+from vdiag.api.diagnose import diagnose
+from vdiag.api.notebooks import Notebook, Request
+from vdiag.facts.finding import Verdict
+from vdiag.views.explorer import log_section
+from vdiag.views.postmortem import errors, findings, resources
+
+
+def load(request: Request) -> Verdict:
+    return diagnose(*request.inputs, command=request.options["command"] or None, anonymize=request.anonymize).verdict
+
+
+NOTEBOOK = Notebook(
+    load=load,
+    sections={
+        "verdict": findings.verdict_section,
+        "findings": findings.findings_section,
+        "context": findings.context_section,
+        "timeline": resources.timeline_section,
+        "memory": resources.memory_section,
+        "gpus": resources.gpus_section,
+        "traceback": errors.traceback_section,
+        "warnings": errors.warnings_section,
+        "launch": findings.launch_section,
+        "not_checked": findings.not_checked_section,
+        "log": log_section,
+    },
+    example=("wrong-gpu.log",),
+    options={"command": ""},
+)

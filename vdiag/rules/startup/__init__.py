@@ -1,0 +1,1 @@
+"""Why a start took as long as it did, and what would shorten it."""

@@ -1,0 +1,156 @@
+"""Account for a start-up's time."""
+
+from datetime import datetime
+from itertools import pairwise, takewhile
+
+from vdiag.facts.ledger import Amount
+from vdiag.facts.lines import Seen
+from vdiag.facts.run import PHASES, Phase, Run, Span
+from vdiag.facts.startup import Gap, Progress, Stage, Stall, Startup, WeightLoad
+from vdiag.parsers.vllm_log import pace
+
+AFTER_STARTUP: tuple[Phase, ...] = ("serving", "shutdown")
+
+_REMOTE = (
+    "nfs",
+    "lustre",
+    "cifs",
+    "smb",
+    "ceph",
+    "gpfs",
+    "beegfs",
+    "weka",
+    "gluster",
+    "9p",
+    "s3",
+    "gcsfuse",
+    "juicefs",
+)
+_STALL_SECONDS = 10
+_STALL_FACTOR = 5  # times the usual pace
+_STRAGGLER_SECONDS = 10
+_STRAGGLER_SHARE = 0.05  # of the whole start-up
+_GAP_SECONDS, _MAX_GAPS = 15, 3
+_LONGEST_IMPORT = 900  # a longer gap after a recording's start means that the two clocks differ
+
+
+def analyse(run: Run, launched: datetime | None = None) -> Startup:
+    """`launched` is when the command was started, which only a recording knows."""
+    stages = _stages(run, launched)
+    total = sum(stage.seconds for stage in stages)
+    arrivals = pace.read_arrivals(run)
+    too_late = max(_STRAGGLER_SECONDS, _STRAGGLER_SHARE * total)
+    from_the_start = bool(stages) and stages[0].phase in ("import", "configure")
+    return Startup(
+        stages=stages,
+        whole=from_the_start and run.ready is not None,
+        weights=_weights(run),
+        compilation=pace.read_compilation(run),
+        arrivals=arrivals,
+        stragglers=tuple(each for each in arrivals if each.last_wait >= too_late),
+        gaps=_gaps(run),
+    )
+
+
+def head_start(run: Run, launched: datetime | None) -> float | None:
+    """Seconds from the command's start to the log's first time, if the two clocks agree. Logs have no year."""
+    first = next((record.time for record in run.records if record.time), None)
+    if first is None or launched is None:
+        return None
+    try:
+        gap = (first.replace(year=launched.year) - launched).total_seconds()
+    except ValueError:  # 29 February
+        return None
+    return max(gap, 0) if -1 <= gap <= _LONGEST_IMPORT else None
+
+
+def leading_spans(run: Run) -> list[tuple[Span, datetime, datetime]]:
+    """The spans of the process that was there first. It waits for all the others, so its time is the run's."""
+    timed = [(span, span.start, span.end) for span in run.spans if span.start and span.end]
+    if not timed:
+        return []
+    leader = min(timed, key=lambda each: each[1])[0].process
+    return [each for each in timed if each[0].process == leader and each[0].phase not in AFTER_STARTUP]
+
+
+def _stages(run: Run, launched: datetime | None) -> tuple[Stage, ...]:
+    spans = leading_spans(run)
+    if not spans:
+        return ()
+    parts = [Stage(span.phase, (end - start).total_seconds(), span.first) for span, start, end in spans]
+    first = next((record for record in run.records if record.time), run.records[0])
+    if parts[0].phase in ("import", "configure") and first.time:
+        before = max((spans[0][1] - first.time).total_seconds(), 0) + (head_start(run, launched) or 0)
+        parts.insert(0, Stage("import", before, first.line))
+    elif (loaded := run.timings.get("load_model")) and parts[0].phase != "init_devices":
+        # An excerpt can begin after the weights did, yet say how long they took.
+        seen = sum(part.seconds for part in parts if part.phase in ("download", "load_weights"))
+        parts.insert(0, Stage("load_weights", max(loaded.value - seen, 0), loaded.line))
+    stages = []
+    for phase in PHASES:
+        own = [part for part in parts if part.phase == phase]
+        if seconds := sum(part.seconds for part in own):
+            stages.append(Stage(phase, seconds, own[0].line))
+    if parts[0].phase in ("import", "configure") and not (stages and stages[0].phase in ("import", "configure")):
+        stages.insert(0, Stage("configure", 0, spans[0][0].first))
+    return tuple(stages)
+
+
+def _gaps(run: Run) -> tuple[Gap, ...]:
+    """Silences before it was ready. A progress bar has no time, but breaks a silence."""
+    starting = takewhile(lambda record: record.phase not in AFTER_STARTUP, run.records)
+    spoken = [record for record in starting if record.time or pace.BAR.search(record.message)]
+    gaps = [
+        Gap((after.time - before.time).total_seconds(), before.phase, before.line, after.line)
+        for before, after in pairwise(spoken)
+        if before.time and after.time
+    ]
+    return tuple(sorted((gap for gap in gaps if gap.seconds >= _GAP_SECONDS), key=lambda gap: -gap.seconds)[:_MAX_GAPS])
+
+
+def _weights(run: Run) -> WeightLoad | None:
+    progress = pace.read_progress(run)
+    finished = bool(progress) and progress[-1].done == progress[-1].total
+    by_bar = Seen(float(progress[-1].seconds), progress[-1].line) if progress else None
+    reported = run.timings.get("read_weights") or (None if finished else _without_download(run))
+    seconds = reported or by_bar
+    if seconds is None:
+        return None
+    filesystem = run.settings.get("filesystem")
+    return WeightLoad(
+        seconds=seconds,
+        size=_checkpoint_size(run) if reported or finished else None,
+        filesystem=filesystem,
+        remote=filesystem is not None and any(name in str(filesystem.value).lower() for name in _REMOTE),
+        prefetched=pace.was_prefetched(run),
+        progress=progress,
+        stalls=_stalls(progress),
+    )
+
+
+def _without_download(run: Run) -> Seen[float] | None:
+    loaded, download = run.timings.get("load_model"), run.timings.get("download")
+    return loaded and Seen(max(loaded.value - (download.value if download else 0), 0), loaded.line)
+
+
+def _checkpoint_size(run: Run) -> Amount | None:
+    if stated := run.memory.checkpoint_size:
+        return Amount(stated.value, "measured", line=stated.line)
+    weights, tensor = run.memory.weights, run.settings.get("tensor_parallel_size")
+    pipeline = run.settings.get("pipeline_parallel_size")
+    if weights is None or tensor is None:
+        return None
+    gpus = int(tensor.value) * int(pipeline.value if pipeline else 1)
+    return Amount(weights.value * gpus, "estimated", line=weights.line, note="each GPU's weights times the GPUs")
+
+
+def _stalls(progress: tuple[Progress, ...]) -> tuple[Stall, ...]:
+    steps = [(one, two, two.seconds - one.seconds, two.done - one.done) for one, two in pairwise(progress)]
+    if len(steps) < 4:
+        return ()
+    usual = sorted(seconds / files for _, _, seconds, files in steps)[len(steps) // 2]
+    return tuple(
+        Stall(one, two, seconds - usual * files)
+        for one, two, seconds, files in steps
+        if seconds >= _STALL_SECONDS and seconds >= _STALL_FACTOR * usual * files
+    )

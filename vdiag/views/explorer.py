@@ -1,0 +1,132 @@
+"""The log explorer. assets/explorer.js filters its lines in the browser, so it works in a report too."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from markupsafe import Markup, escape
+
+from vdiag.facts.finding import RunVerdict, Verdict
+from vdiag.facts.lines import Line
+from vdiag.facts.run import PHASES, Record
+from vdiag.views import html, theme
+from vdiag.views.controls import Chosen, TextBox
+from vdiag.views.runs import no_log, picked
+from vdiag.views.sections import Block
+
+MAX_BYTES = 1_500_000  # of the page
+MAX_CHARACTERS = 2000  # of a line
+_ROW_OVERHEAD = 110  # bytes that a row takes beside its text
+_CONTEXT = 20
+
+VARYING = re.compile(r"\b[0-9a-f]{8,64}\b|\d+")  # "request cmpl-9f3c2a71 took 12 s" differs from its repeats in these
+
+
+def kind_of(message: str) -> str:
+    """The same for a message and its repeats, whichever rank, time or count they state."""
+    return VARYING.sub("0", message[:300]).strip()
+
+
+def _by_importance(
+    lines: Sequence[Line], kinds: Sequence[str], records: dict[Line, Record], shown: RunVerdict, cited: Iterable[Line]
+) -> Iterator[int]:
+    """Positions in `lines`, some more than once: the evidence, then what is new or alarming, then both ends."""
+    wanted = {*cited, *(shown.failure.lines if shown.failure else ())}
+    evidence = [at for at, line in enumerate(lines) if line in wanted][:200]
+    yield from evidence
+    yield from (near for at in evidence for near in range(max(at - _CONTEXT, 0), min(at + _CONTEXT, len(lines))))
+    firsts = sorted({kind: at for at, kind in reversed(list(enumerate(kinds)))}.values())
+    own = {record.line for record in shown.run.records} if shown.run else set()
+
+    def rank(at: int) -> tuple[bool, bool]:
+        record = records.get(lines[at])
+        return (record is None or record.level in ("", "INFO", "DEBUG"), lines[at] not in own)
+
+    yield from sorted(firsts, key=rank)
+    yield from sorted(range(len(lines)), key=lambda at: min(at, len(lines) - at))
+
+
+def _within_budget(lines: Sequence[Line], order: Iterable[int]) -> list[int]:
+    kept: set[int] = set()
+    room = MAX_BYTES
+    for at in order:
+        if at not in kept:
+            room -= len(escape(json.dumps(lines[at].text[:MAX_CHARACTERS]))) + _ROW_OVERHEAD
+            if room < 0:
+                break
+            kept.add(at)
+    return sorted(kept)
+
+
+def _select(name: str, everything: str, options: Iterable[tuple[str, str]]) -> Markup:
+    choices = (html.tag("option", html.clip(label, 80), value=value) for value, label in options)
+    blank = Markup('<option value="">{}</option>').format(everything)
+    return html.tag("select", blank, *choices, name=name, aria_label=name.capitalize())
+
+
+def _filters(records: Sequence[Record], shown: RunVerdict) -> Markup:
+    processes = sorted({record.process for record in records} - {""})
+    phases = {record.phase for record in records}
+    return html.tag(
+        "div",
+        _select(
+            "finding", "All lines", ((str(at), f"Evidence: {each.title}") for at, each in enumerate(shown.findings))
+        ),
+        _select("process", "All processes", ((name, name) for name in processes[:200])),
+        _select("level", "All levels", [("WARNING", "Warnings and errors"), ("ERROR", "Errors")]),
+        _select("phase", "All phases", ((phase, theme.PHASE_NAMES[phase]) for phase in PHASES if phase in phases)),
+        Markup('<input name="search" type="search" placeholder="Search" aria-label="Search">'),
+        Markup('<label><input name="fold" type="checkbox" checked> Fold repeats</label>'),
+        html.tag("span", class_="vd-count vd-note", aria_live="polite"),
+        class_="vd-filters",
+    )
+
+
+def _explorer(lines: Sequence[Line], verdict: Verdict, shown: RunVerdict) -> tuple[Markup, int]:
+    """The explorer, and how many of the lines it holds."""
+    records = {record.line: record for judged in verdict.runs if judged.run for record in judged.run.records}
+    cited: dict[Line, list[int]] = {}
+    for at, finding in enumerate(shown.findings):
+        for line in finding.evidence:
+            cited.setdefault(line, []).append(at)
+    asides = [aside.line for finding in shown.findings for aside in finding.ignore]
+    # A table's rows differ only in their numbers, so only log records fold by kind. Evidence never folds.
+    kinds = [
+        f"{at}" if line in cited else kind_of(records[line].message) if line in records else line.text
+        for at, line in enumerate(lines)
+    ]
+    kept = _within_budget(lines, _by_importance(lines, kinds, records, shown, [*cited, *asides]))
+    left_out = Counter(kinds) - Counter(kinds[at] for at in kept)
+    files: dict[str, int] = {}
+    kind_numbers: dict[str, int] = {}
+    rows = []
+    for at in kept:
+        line, kind = lines[at], kinds[at]
+        record = records.get(line) or Record(line, "")
+        where = (files.setdefault(line.file, len(files)), line.number)
+        facets = (record.process[:60], record.level, record.phase)
+        folding = (kind_numbers.setdefault(kind, len(kind_numbers)), 1 + left_out.pop(kind, 0))
+        rows.append((*where, html.clip(line.text, MAX_CHARACTERS), *facets, *folding, cited.get(line, [])))
+    data = json.dumps({"files": list(files), "rows": rows}, separators=(",", ":"))
+    filters = _filters([records[lines[at]] for at in kept if lines[at] in records], shown)
+    listing = html.tag("div", class_="vd-log", tabindex="0")
+    return html.tag("div", filters, listing, class_="vd-explorer", data_log=data), len(kept)
+
+
+def log_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
+    every = [line for line in verdict.incident.lines if line.text.strip()]
+    if not every:
+        yield no_log()
+        return
+    words = chosen.get("holding", "")
+    lines = [line for line in every if words.lower() in line.text.lower()] if words else every
+    explorer, held = _explorer(lines, verdict, picked(verdict, chosen))
+    files = list(dict.fromkeys(line.file for line in every))
+    source = html.code(files[0]) if len(files) == 1 else f"{len(files)} files"
+    yield html.answer(f"{len(every):,} {'line was' if len(every) == 1 else 'lines were'} kept from ", source, ".")
+    if held < len(lines):
+        yield html.note(f"The explorer holds {held:,} of them: the evidence, each kind of line, and both ends.")
+    if words or held < len(lines):
+        yield TextBox("holding", "Load only lines with", words)
+    yield explorer

@@ -1,0 +1,109 @@
+"""What vdiag concluded, from which lines, and what it could not check."""
+
+from collections.abc import Iterator, Sequence
+
+from vdiag.facts.finding import Finding, RunVerdict, Verdict
+from vdiag.facts.lines import Line
+from vdiag.views import html, theme, wording
+from vdiag.views.controls import Chosen
+from vdiag.views.runs import picked, run_picker
+from vdiag.views.sections import Block
+
+MAX_CARDS = 12
+_BEFORE, _AFTER = 2, 2
+_CONTEXT_CHARACTERS = 260
+
+
+def verdict_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
+    run = picked(verdict, chosen)
+    yield html.outcome_banner(run)
+    yield from run_picker(verdict, run)
+    if run.findings:
+        yield html.finding_card(run.findings[0], run.launch)
+    else:
+        yield html.answer(html.advice(wording.without_cause(run)), status=theme.OUTCOME_STATUS[run.outcome])
+    if verdict.incident.notes:
+        yield html.folded("Notes on reading the evidence", html.bullets(verdict.incident.notes[:50]), open_=True)
+
+
+def findings_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
+    run = picked(verdict, chosen)
+    others = run.findings[1:]
+    if not others:
+        yield html.answer("Nothing else.", status="unknown")
+        return
+    yield html.answer(f"{html.counted(len(others), 'more finding')}, the weightiest first.", status="warn")
+    yield from (html.finding_card(finding, run.launch) for finding in others[:MAX_CARDS])
+    if others[MAX_CARDS:]:
+        yield html.bullets(finding.title for finding in others[MAX_CARDS:])
+
+
+def _in_context(finding: Finding, lines: Sequence[Line]) -> list[Line]:
+    """The evidence whole, among its neighbours cut short. A probe's evidence has no neighbours."""
+    cited = set(finding.evidence)
+    near = {
+        at
+        for middle, line in enumerate(lines)
+        if line in cited
+        for at in range(max(middle - _BEFORE, 0), min(middle + _AFTER + 1, len(lines)))
+        if lines[at].file == line.file
+    }
+    found = [lines[at] for at in sorted(near)]
+    shown = [line if line in cited else html.shortened(line, _CONTEXT_CHARACTERS) for line in found]
+    return shown + [line for line in finding.evidence if line not in found]
+
+
+def context_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
+    findings = [finding for finding in picked(verdict, chosen).findings[:MAX_CARDS] if finding.evidence]
+    if not findings:
+        yield html.answer("No finding cites a line.", status="unknown")
+        return
+    first, *others = findings
+    rests = f"“{first.title}” rests on {html.counted(len(first.evidence), 'line')}"
+    yield html.answer(f"{rests}, marked here among {'its' if len(first.evidence) == 1 else 'their'} neighbours.")
+    lines = verdict.incident.lines
+    yield html.log_lines(_in_context(first, lines), first.evidence, gaps=True)
+    for finding in others:
+        yield html.folded(finding.title, html.log_lines(_in_context(finding, lines), finding.evidence, gaps=True))
+
+
+def _settings(run: RunVerdict) -> list[tuple[str, str, object]]:
+    if run.run is None:
+        return []
+    chosen = [(f"{name} backend", seen) for name, seen in run.run.backends.items()]
+    stated = [(name, seen) for name, seen in run.run.settings.items() if seen.value is not None]
+    return [
+        (name, html.code(html.clip(str(seen.value), 200)), html.line_number(seen.line))
+        for name, seen in chosen + stated
+    ]
+
+
+def launch_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
+    run = picked(verdict, chosen)
+    if run.launch is None:
+        how = "Add it to the evidence, or set the command parameter, and each fix becomes a command to paste."
+        yield html.missing("The command is not in the evidence.", how)
+    else:
+        rebuilt = "The command was rebuilt from the arguments that vLLM logged, so it lacks any variables."
+        yield html.answer(rebuilt if run.launch.form == "logged" else "This is the command as it was, before any fix.")
+        yield html.tag("div", html.tag("pre", html.clip(run.launch.text, html.MAX_TEXT)), class_="vd-quoted")
+    if rows := _settings(run):
+        yield html.folded("Backends and settings in effect", html.table(["Setting", "Value", "Line"], rows, [2]))
+
+
+def not_checked_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
+    checks = picked(verdict, chosen).not_checked
+    if not checks:
+        yield html.answer("No check that applies to this run lacked its evidence.")
+        return
+    by_need: dict[str, list[str]] = {}
+    for check in checks:
+        by_need.setdefault(check.needs, []).append(check.id)
+    yield html.answer(f"{html.counted(len(checks), 'check')} lacked evidence, and ruled nothing out.", status="unknown")
+    rows = [(html.advice(needs), html.join(html.code(each) + " " for each in ids)) for needs, ids in by_need.items()]
+    yield html.table(["Collect", "To check"], rows)
+    yield html.next_step(
+        "Add these beside the log. ",
+        html.code("vdiag record -o DIR -- COMMAND"),
+        " keeps the next launch's log, machine and memory together.",
+    )

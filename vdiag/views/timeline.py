@@ -1,0 +1,146 @@
+"""A run's phases over time, one row for each process."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from plotly.graph_objects import Figure
+
+from vdiag.facts.lines import value_of
+from vdiag.facts.run import PHASES, Failure, Phase, Run
+from vdiag.rules.startup.analysis import AFTER_STARTUP
+from vdiag.views import theme
+
+MAX_PROCESSES = 24
+
+_ON_THE_GPU = PHASES[PHASES.index("download") : PHASES.index("start_server")]
+_SERVING_SHARE = 0.15  # of the start-up's width, which is all that a week of serving is given
+
+
+@dataclass(frozen=True, slots=True)
+class _Bar:
+    process: str
+    phase: Phase
+    start: float
+    end: float
+    line: int | None
+
+
+def seconds_text(seconds: float) -> str:
+    if seconds < 1000:
+        return f"{seconds:.0f} s" if seconds >= 10 or seconds == round(seconds) else f"{seconds:.1f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 2 * 86400 else f"{seconds / 86400:.1f} days"
+
+
+def process_name(process: str) -> str:
+    return process or "Main process"
+
+
+def origin(run: Run) -> datetime | None:
+    """The time from which the timeline counts."""
+    first = next((record.time for record in run.records if record.time), None)
+    return min(filter(None, (first, *(span.start for span in run.spans))), default=None)
+
+
+def failure_time(run: Run, failure: Failure) -> datetime | None:
+    """A bare traceback has no time of its own, and takes the last one before it."""
+    time = None
+    for record in run.records:
+        time = record.time or time
+        if record.line == failure.record.line:
+            break
+    return failure.record.time or time
+
+
+def _onlookers(run: Run, rows: list[str]) -> set[str]:
+    """The front end, and an engine that has workers, do none of the work on the GPU. V0's main process is rank 0."""
+    if not any("Worker" in row for row in rows):
+        return {row for row in rows if row.lower().startswith("apiserver")}
+    is_v1 = value_of(run.settings.get("engine")) == "V1"
+    return {row for row in rows if "Worker" not in row and (row or is_v1)}
+
+
+def _rows(bars: list[_Bar], failed: str | None) -> list[str]:
+    order = list(dict.fromkeys(bar.process for bar in bars))
+    workers = sorted((name for name in order if "Worker" in name), key=lambda name: (len(name), name))
+    order = [name for name in order if name not in workers] + workers
+    kept = order[:MAX_PROCESSES]
+    return [*kept[:-1], failed] if failed is not None and failed in order[MAX_PROCESSES:] else kept
+
+
+def timeline_figure(run: Run, failure: Failure | None = None) -> Figure | None:
+    """None when the log's times cover no stretch."""
+    zero = origin(run)
+    bars = [
+        _Bar(
+            span.process,
+            span.phase,
+            (span.start - zero).total_seconds(),
+            (span.end - zero).total_seconds(),
+            span.first.number,
+        )
+        for span in run.spans
+        if zero and span.start and span.end
+    ]
+    end = max((bar.end for bar in bars), default=0)
+    if zero is None or end <= 0:
+        return None
+    started = max((bar.end for bar in bars if bar.phase not in AFTER_STARTUP), default=0)
+    edge = min(end, started * (1 + _SERVING_SHARE)) if started else end
+    rows = _rows(bars, failure.record.process if failure else None)
+    title = "Seconds from the first line" + (f" (cut: the log goes on to {seconds_text(end)})" if edge < end else "")
+    figure = theme.figure(x=title, height=135 + 28 * len(rows), barmode="overlay")
+    for phase in PHASES:
+        own = [bar for bar in bars if bar.phase == phase and bar.process in rows and bar.start < min(bar.end, edge)]
+        if own:
+            _add_phase(figure, own, rows, edge, _onlookers(run, rows) if phase in _ON_THE_GPU else set())
+    if failure and (time := failure_time(run, failure)):
+        _mark_failure(figure, failure, min((time - zero).total_seconds(), edge), rows)
+    names = [theme.plain(process_name(name), 30) for name in rows]
+    figure.update_yaxes(tickvals=list(range(len(rows))), ticktext=names, range=[len(rows) - 0.4, -0.6])
+    figure.update_yaxes(showgrid=False, zeroline=False, fixedrange=True, ticklabelstandoff=6)
+    figure.update_xaxes(range=[0, edge * 1.03])
+    return figure.update_layout(showlegend=True, uniformtext={"minsize": 11, "mode": "hide"})
+
+
+def _add_phase(figure: Figure, bars: list[_Bar], rows: list[str], edge: float, idle: set[str]) -> None:
+    color, name = theme.PHASE_COLORS[bars[0].phase], theme.PHASE_NAMES[bars[0].phase]
+    waiting = [bar.process in idle for bar in bars]
+    labels = [f"{name} {seconds_text(bar.end - bar.start)}" for bar in bars]
+    figure.add_bar(
+        name=name,
+        orientation="h",
+        base=[bar.start for bar in bars],
+        x=[min(bar.end, edge) - bar.start for bar in bars],
+        y=[rows.index(bar.process) for bar in bars],
+        width=[0.2 if waits else 0.74 for waits in waiting],
+        marker={"color": color},
+        text=["" if waits else label for label, waits in zip(labels, waiting, strict=True)],
+        textposition="inside",
+        insidetextanchor="middle",
+        textangle=0,
+        textfont={"color": theme.ink_on(color), "size": 11},
+        hoverinfo="text",
+        hovertext=[
+            f"<b>{label}</b><br>{theme.plain(process_name(bar.process))}{' waits' if waits else ''}, line {bar.line}"
+            for bar, label, waits in zip(bars, labels, waiting, strict=True)
+        ],
+    )
+
+
+def _mark_failure(figure: Figure, failure: Failure, at: float, rows: list[str]) -> None:
+    red = theme.STATUS_COLORS["bad"]
+    figure.add_vline(x=at, line={"color": red, "width": 2, "dash": "dot"})
+    # A line without a prefix belongs to no row.
+    row = rows.index(failure.record.process) if failure.record.process in rows else (len(rows) - 1) / 2
+    figure.add_scatter(
+        x=[at],
+        y=[row],
+        name="Failure",
+        mode="markers",
+        cliponaxis=False,
+        marker={"symbol": "x", "size": 15, "color": red, "line": {"color": "#FFFFFF", "width": 1}},
+        hoverinfo="text",
+        hovertext=[f"<b>Line {failure.record.line.number}</b><br>{theme.plain(failure.text, 90)}"],
+    )
