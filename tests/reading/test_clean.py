@@ -7,6 +7,7 @@ from tests.reading import forms
 from tests.reading.forms import LOG, saved
 from vdiag.reading.inputs import read_text
 from vdiag.reading.limits import LINE_CHARACTERS
+from vdiag.reading.terminal import plain
 
 
 def texts(text):
@@ -29,7 +30,7 @@ def test_a_form_that_moves_lines_cites_where_each_begins(form, read_bytes):
     data = forms.OTHER_NUMBERS[form](LOG)
     lines = [line for line in read_bytes(data).lines if line.text]
     assert [line.text for line in lines] == LOG
-    rows = data.decode().split("\n")
+    rows = plain(data.decode()).split("\n")
     assert all(line.text.partition('"')[0][:30] in rows[line.number - 1] for line in lines)
 
 
@@ -42,6 +43,15 @@ def test_a_wrap_that_fell_on_a_trimmed_space_gets_it_back():
     rows = forms.wrapped(80)(LOG).decode().split("\n")
     assert any(row.endswith(" ") for row in rows)
     assert [text.split() for text in texts("\n".join(row.rstrip() for row in rows))] == [line.split() for line in LOG]
+
+
+def test_one_break_is_enough_where_the_next_row_closes_its_bracket():
+    assert texts("\n".join([LOG[0], LOG[1][:107], LOG[1][107:], LOG[2]])) == LOG[:3]
+
+
+def test_the_banner_survives_powershell_s_code_page():
+    banner = "INFO 05-17 08:00:01 [utils.py:1] ▄▄ ▄█ █  version 0.19.1"
+    assert texts(banner.encode().decode("cp437")) == [banner]
 
 
 def test_ranks_that_print_equally_long_lines_are_not_a_wrap():
@@ -100,6 +110,10 @@ def test_records_glued_to_a_progress_bar_are_kept_with_its_last_state():
     assert numbered(text) == [(1, LOG[2]), (1, bar(70, 47, 4)), (1, "KeyError: 'a'"), (2, LOG[4])]
 
 
+def test_a_bar_keeps_the_prefix_that_its_process_put_before_the_carriage_return():
+    assert texts(f"(EngineCore pid=7) \r{LOG[5]}\r{LOG[5]}") == [f"(EngineCore pid=7) {LOG[5]}"]
+
+
 @pytest.mark.parametrize("glue", ["", " ", "\\n", "\r"])
 def test_records_whose_newlines_were_lost_are_parted_under_one_number(glue):
     records = [line for line in LOG if line.startswith("(")]
@@ -140,6 +154,23 @@ def test_entries_that_are_newest_first_keep_their_own_lines_in_order():
     assert texts("\n".join(line for entry in entries[::-1] for line in entry)) == [*LOG[:5], *LOG[6:11]]
 
 
+def test_an_exception_quoted_above_its_frames_does_not_turn_them_round():
+    assert texts("\n".join([LOG[-1], *LOG[14:]])) == [LOG[-1], *LOG[14:]]
+
+
+@pytest.mark.parametrize("prefix", ["vllm-1  | ", " 0: ", "157:", "2026-05-17 08:00:01 "])
+def test_a_single_line_loses_its_wrapper(prefix):
+    assert texts(f"{prefix}vllm: error: unrecognized arguments: --x") == ["vllm: error: unrecognized arguments: --x"]
+
+
+def test_an_unknown_wrapper_is_learned_from_a_bare_traceback():
+    assert texts("\n".join(f"vllm-0 server {line}" for line in LOG[12:])) == LOG[12:]
+
+
+def test_a_log_that_ends_as_it_began_is_no_repeated_paste():
+    assert texts("\n".join([LOG[-1], *LOG[12:]])) == [LOG[-1], *LOG[12:]]
+
+
 def test_quoting_the_error_before_the_log_does_not_turn_it_round():
     assert texts("\n".join([LOG[10], *LOG[:6]])) == [LOG[10], *LOG[:6]]
 
@@ -165,6 +196,10 @@ Sun May 17 08:00:01 2026
     "a server's reply": '{"object":"error","message":"The model `x` does not exist.","type":"NotFoundError","code":404}',
     "a model's config": '{\n  "architectures": [\n    "LlamaForCausalLM"\n  ],\n  "eos_token_id": [1, 2]\n}',
     "ray": "2026-05-17 08:00:01,123\tINFO worker.py:1888 -- Started a local Ray instance.\n(pid=7) (RayWorkerWrapper pid=7, ip=10.0.0.2) INFO 05-17 08:00:02 [a.py:1] Up [repeated 3x across cluster]",
+    "ray's actors": "(_MapWorker pid=7) INFO 05-17 08:00:02 [a.py:1] Up\n(MapWorker(MapBatches(Model)) pid=8) INFO 05-17 08:00:02 [a.py:1] Up",
+    "a prefix without its bracket": "RayWorkerWrapper pid=7) INFO 05-17 08:00:02 [a.py:1] Up",
+    "a v0 worker's heading": "ERROR 05-17 08:00:02 a.py:1] Exception in worker: no space, Traceback (most recent call last):",
+    "torch's logger": '[rank0]:E0517 08:00:02.115000 77 heuristics.py:539] [1/0]   File "/opt/a.py", line 1, in f',
     "a native stack": "frame #0: c10::Error::Error() + 0x96\n0: main\n1: start",
 }
 
@@ -174,6 +209,11 @@ def test_other_output_passes_through_alone_and_beside_a_log(kind):
     lines = UNTOUCHED[kind].split("\n")
     assert texts(UNTOUCHED[kind]) == lines
     assert texts("\n".join(lines + LOG)) == lines + LOG
+
+
+def test_a_log_inside_a_pod_s_description_leaves_its_fields_in_place():
+    described = ["    Last State:  Terminated", f"      {LOG[2]}", "      Exit Code:  1"]
+    assert texts("\n".join(described)) == [described[0], LOG[2], described[2]]
 
 
 def test_no_control_character_survives():

@@ -1,5 +1,7 @@
 """Rows as they were saved, to the lines that the program printed."""
 
+import re
+
 from vdiag.facts.lines import Line
 from vdiag.reading.csv_logs import from_csv
 from vdiag.reading.glued import parted
@@ -14,12 +16,16 @@ from vdiag.reading.repeats import without_copies
 from vdiag.reading.terminal import plain
 from vdiag.reading.wrappers import unwrapped
 
+_WRITTEN_COLOUR = re.compile(r"(?<!\x1b)\[0(?:;0)?m")  # #033[0m
 _JSON_LAYERS = 3  # a logger's JSON, inside Docker's, inside a collector's
 
 
 def clean(rows: list[Line], notes: list[str]) -> list[Line]:
     """Undo, from the outside in, what happened to a log on its way here. Whatever is cut is added to `notes`."""
-    lines = [_with_text(row, plain(row.text.rstrip("\r"))) for row in rows]
+    lines = [_with_text(row, row.text.rstrip("\r")) for row in rows]
+    if any(_WRITTEN_COLOUR.search(line.text) for line in lines[:1_000]):
+        lines = rejoined(lines)  # colour codes that are written out take up columns
+    lines = [_with_text(line, plain(line.text)) for line in lines]
     lines = rejoined(without_markup(from_csv(lines)))
     for _ in range(_JSON_LAYERS):
         bare = unwrapped(lines)

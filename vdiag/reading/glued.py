@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from vdiag.facts.lines import Line
-from vdiag.reading.shapes import FRAME, HEADER, PROCESS, PROGRESS, TRACEBACK, own_prefix
+from vdiag.reading.shapes import FRAME, HEADER, LOGGED, PROCESS, PROGRESS, TRACEBACK, own_prefix
 
 _NAMED_PROCESS = (
     r"\((?:APIServer|ApiServer|EngineCore|Worker|VllmWorker|Ray|DPCoord)[\w =]{0,40}? pid=\d|\[rank\d{1,5}\]:"
@@ -16,6 +16,9 @@ _START = re.compile(
     rf"|{TRACEBACK}:(?= {{0,4}}File \"|$)|(?P<frame>{FRAME})"
     r"|During handling of the above exception|The above exception was the direct cause)"
 )
+# RayWorkerWrapper pid=7), where a selection missed the first bracket
+_ENDS_AS_PREFIX = re.compile(r"pid=\d{1,10}\) $")
+_ONLY_PROCESS = re.compile(rf"(?:{PROCESS} ?){{1,6}}+")
 _BAR_END = re.compile(r"(?:it/s|s/it|B/s|toks/s)\](?:\[A){0,40}+")
 _BAR_LABEL = re.compile(r"[^%]{0,200}?(?= {0,3}\d{1,3}%)")
 _FRAME_END = re.compile(r'File "[^"]{1,400}", line \d{1,7}, in [\w<>.]{1,100}+')
@@ -35,7 +38,10 @@ def parted(line: Line) -> list[Line]:
     pieces = [piece for row in rows for piece in _pieces(row)]
     if len(pieces) == 1:
         return [line if pieces[0] == line.text else line._replace(text=pieces[0])]
-    return [line._replace(text=piece) for piece in _last_states(pieces)] or [line._replace(text="")]
+    pieces = _last_states(pieces)
+    if len(pieces) > 1 and _ONLY_PROCESS.fullmatch(pieces[0]) and not own_prefix(pieces[1]).end():
+        pieces[:2] = [f"{pieces[0]} {pieces[1]}"]  # a bar's first carriage return comes after its process's prefix
+    return [line._replace(text=piece) for piece in pieces] or [line._replace(text="")]
 
 
 def _pieces(text: str) -> Iterator[str]:
@@ -60,6 +66,14 @@ def _records(text: str) -> Iterator[str]:
             continue  # a frame or a heading behind its own prefix
         if before.endswith(("\\n", "\\n  ", "'", '"', "`")):
             continue  # quoted in a message
+        is_behind_header = before.rstrip().endswith("]") and before.endswith(" ") and "File " not in before
+        if not is_prefix and is_behind_header and not PROGRESS.search(before) and LOGGED.match(text, message):
+            continue  # behind the header of another logger, such as torch's
+        if before.endswith(", ") and found[0].startswith("Traceback") and position == len(text):
+            continue  # V0's workers end their message with the heading
+        if found["time"] and _ENDS_AS_PREFIX.search(before[-40:]):
+            message = position
+            continue
         if text[start:cut].strip():
             yield text[start:cut]
         start = max(message, cut - 2) if found["frame"] and before.endswith("  ") else cut

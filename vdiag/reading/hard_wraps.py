@@ -5,23 +5,29 @@ from collections import Counter
 from itertools import islice
 
 from vdiag.facts.lines import Line
-from vdiag.reading.shapes import HEADER, LOGGED, PROCESS, PROGRESS
-from vdiag.reading.wrappers import begins_with_wrapper
+from vdiag.reading.shapes import EXCEPTION, FRAME, HEADER, LOGGED, PROCESS, PROGRESS
+from vdiag.reading.terminal import plain
+from vdiag.reading.wrappers import is_wrapped_like
 
 _NARROWEST, _WIDEST = 40, 2_048
+_MOST_TRIED = 2_000
 _USUAL_WIDTHS = frozenset({72, 79, 80, 100, 120, 132, 160, 200})
 
 _RECORD = re.compile(rf"{PROCESS}|{HEADER}")
+_FRAME_OR_EXCEPTION = re.compile(rf" {{0,12}}+{FRAME}|{EXCEPTION}")
 _DIGITS = re.compile(r"\d++")
 # 2026-05-17 08:09:19,123      [  812.123456]      /opt/vllm/x.py:12: UserWarning      user@host:~$
 _OTHER_START = re.compile(
     r"\[?\d{4}-\d\d-\d\d[ T]\d\d:|\[ {0,8}\d{1,9}\.\d{6}\] |/\S{1,300}\.py:\d{1,6}: \w|\S{1,64}@\S{1,200}[$#] "
-    r"|(?:Loading|Capturing|Processed|Fetching) [^:]{1,80}: {1,3}\d{1,3}%|During handling of|The above exception"
+    r"|(?:Loading|Capturing|Processed|Fetching) [^:]{1,80}: {1,3}\d{1,3}%|During handling of"
+    r"|The above exception|\(raylet"
     r'|\{"(?:log|message|time|timestamp|asctime|level|levelname)":'
 )
 # The source line under a frame, or its carets.
 _UNDER_FRAME = re.compile(r"    \S| {4,}+[~^]")
 _YAML_KEY = re.compile(r" {0,40}+(?:- )?[a-z][\w-]{2,40}+:$")
+# The rows of a table are equally long by design.
+_COLUMNS = re.compile(r"^[|+=#-]|[\t│]|\S {2}.{0,200}?\S {2}|^[\w:]{1,100}\{|^[^,]{1,40}, [^,]{1,40}, ")
 _WHOLE_FRAME = re.compile(r'", line \d{1,7}, in [\w<>]{1,100}$')
 
 
@@ -52,10 +58,8 @@ def _is_second_part_elsewhere(first: Line, line: Line, parts: int) -> bool:
 def _width(lines: list[Line]) -> int | None:
     """The length at which different log lines stop and something that starts no line follows, if none is longer."""
     lengths = Counter(len(line.text) for line in lines if "\r" not in line.text)
-    for width, count in lengths.most_common(3):
-        if count >= 2 and _NARROWEST <= width <= _WIDEST and _is_edge(lines, width):
-            return width
-    return None
+    candidates = dict.fromkeys([*(width for width, _ in lengths.most_common(3)), max(lengths, default=0)])
+    return next((width for width in candidates if _NARROWEST <= width <= _WIDEST and _is_edge(lines, width)), None)
 
 
 def _is_edge(lines: list[Line], width: int) -> bool:
@@ -63,32 +67,38 @@ def _is_edge(lines: list[Line], width: int) -> bool:
     longer = (line for line in lines if len(line.text) > width and "\r" not in line.text and _is_log(line.text))
     if next(islice(longer, len(full) // 10, None), None):
         return False
+    is_widest = not any(len(line.text) > width for line in lines)
+    needed = 2 if width in _USUAL_WIDTHS else 3
     broken: set[str] = set()
-    in_log = has_three_parts = False
-    for index, position in enumerate(full):
-        text = lines[position].text
-        if _RECORD.match(lines[position + 1].text):
-            in_log = False
+    last_broken = -2
+    for position in full[:_MOST_TRIED]:
+        text, following = lines[position].text, lines[position + 1].text
+        if _RECORD.match(following) or _gap([text], following, width, is_trimmed=False) is None:
             continue
-        goes_on = in_log and full[index - 1] == position - 1 and not _starts_line(text)
-        in_log = (goes_on or _is_log(text)) and _gap([text], lines[position + 1].text, width, False) is not None
-        if in_log:
-            broken.add(_DIGITS.sub("", text))
-            has_three_parts |= goes_on
-    return len(broken) >= (2 if has_three_parts or width in _USUAL_WIDTHS else 3)
+        goes_on = last_broken == position - 1
+        if goes_on or _is_log(text) or (is_widest and not _COLUMNS.search(text)):
+            last_broken = position
+            broken.add(_DIGITS.sub("", text + following))
+            if is_widest and _RECORD.search(text, 0, 200) and _closes(text, following):
+                return True
+            needed = 2 if goes_on else needed
+            if len(broken) >= needed:
+                return True
+    return False
+
+
+def _closes(text: str, following: str) -> bool:
+    """Does the next row close a bracket or a quote that this one leaves open in the middle of a word?"""
+    if not (text[-1].strip(" ,([{") and following[0].strip()):
+        return False
+    return (text.count('"') % 2 == 1 == following.count('"') % 2) or any(
+        text.count(opening) - text.count(closing) == following.count(closing) - following.count(opening) > 0
+        for opening, closing in zip("([{", ")]}", strict=True)
+    )
 
 
 def _is_log(text: str) -> bool:
-    return bool(LOGGED.match(text) or _RECORD.search(text, 0, 200) or _has_stamp_or_name(text))
-
-
-def _has_stamp_or_name(text: str) -> bool:
-    # Digits with a colon, a dash or a tab also begin the rest of a broken time or table.
-    return begins_with_wrapper(text) and (len(text) > 19 and (not text[0].isdigit() or text[4] == "-"))
-
-
-def _starts_line(text: str) -> bool:
-    return bool(LOGGED.match(text) or _OTHER_START.match(text) or _has_stamp_or_name(text))
+    return bool(LOGGED.match(text) or _RECORD.search(text, 0, 200) or is_wrapped_like(text, ""))
 
 
 def _gap(parts: list[str], following: str, width: int, is_trimmed: bool) -> str | None:
@@ -101,7 +111,7 @@ def _gap(parts: list[str], following: str, width: int, is_trimmed: bool) -> str 
         return None
     if len(following) > width or last.endswith(" \\") or (last[-1] in "|+" and parts[0][0] in "|+"):
         return None
-    if _starts_line(following) and not _breaks_inside_record(parts, following, is_prefixed):
+    if _starts_line(parts, plain(following), is_prefixed):
         return None
     if not is_prefixed and _UNDER_FRAME.match(following) and _is_complete(parts, following):
         return None
@@ -116,11 +126,10 @@ def _is_complete(parts: list[str], following: str) -> bool:
     return bool(_WHOLE_FRAME.search("".join(parts[-3:]))) or ("^" in following and "^" not in parts[-1])
 
 
-def _breaks_inside_record(parts: list[str], following: str, is_prefixed: bool) -> bool:
-    """Behind a prefix, a frame or an exception's name that starts a row is the rest of that record."""
-    if _RECORD.match(following) or _has_stamp_or_name(following):
-        return False
-    if not is_prefixed:
-        return False
-    tail = parts[-1].rstrip()
-    return tail.endswith((")", "]", ".")) or " " not in tail.rpartition("] ")[2]
+def _starts_line(parts: list[str], following: str, is_prefixed: bool) -> bool:
+    if _RECORD.match(following) or is_wrapped_like(following, parts[0]):
+        return True
+    # Behind a prefix, a frame or an exception's name is the rest of that record, as is anything right after the prefix.
+    if is_prefixed and (_FRAME_OR_EXCEPTION.match(following) or parts[-1].rstrip().endswith((")", "]"))):
+        return following.startswith("Traceback") and not parts[-1].endswith(" ")
+    return bool(LOGGED.match(following) or _OTHER_START.match(following))

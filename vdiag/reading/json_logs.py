@@ -87,9 +87,13 @@ def _decoded(text: str, start: int) -> tuple[Any, int] | None:
 
 
 def _records(value: object) -> list[Record]:
-    if isinstance(value, list) and all(isinstance(item, str) for item in value) and any(map(LOGGED.match, value)):
+    if isinstance(value, list) and all(isinstance(item, str) for item in value) and any(map(_is_logged, value)):
         return [Record(item.removesuffix("\n"), None, "", item) for item in value]
     return list(records_in(value))
+
+
+def _is_logged(text: str) -> bool:
+    return bool(LOGGED.match(plain(text)))
 
 
 def _following(text: str, position: int) -> list[Record]:

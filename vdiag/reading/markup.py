@@ -11,6 +11,7 @@ from vdiag.reading.terminal import plain
 # Only with the semicolon, so that the "&copy=1" of a URL stays.
 _ENTITY = re.compile(r"&(?:amp;){0,2}(?:quot|apos|lt|gt|amp|nbsp|#\d{2,5}|#[xX][0-9a-fA-F]{2,4});")
 _QUOTE = re.compile(r" {0,3}(?:> ?){0,7}?>(?: |$)(?:>(?: |$)){0,7}+")
+_BORDERS = ("│", "┃", "║")
 _PYTHON_PROMPT = ">>> "
 # ```text      ~~~      <details><summary>Log</summary>      </code></pre>
 _FENCE = re.compile(r"[ \t]{0,8}+(?:`{3,8}|~{3,4}(?=[a-z]|$))[ ]?[\w+-]{0,20} {0,8}$")
@@ -39,7 +40,7 @@ def without_markup(lines: list[Line]) -> list[Line]:
         if "`" in text or "<" in text or "~~~" in text:
             text = _without_fences(text)
         cleaned.append(line if text == line.text else line._replace(text=text))
-    return _dedented(cleaned)
+    return _dedented(_unboxed(cleaned))
 
 
 def _character(entity: re.Match[str]) -> str:
@@ -56,6 +57,20 @@ def _without_fences(text: str) -> str:
     if text.startswith("`") and LOGGED.match(text, 1):
         return text[1:].removesuffix("`")
     return text
+
+
+def _unboxed(lines: list[Line]) -> list[Line]:
+    """Take a log out of the frame that k9s or tmux draws. A frame with no log in it, such as Rich's, stays."""
+    if not any(line.text.startswith(_BORDERS) and LOGGED.match(line.text[1:].lstrip()) for line in lines):
+        return lines
+    unboxed = []
+    for line in lines:
+        if line.text.startswith(_BORDERS):
+            border = line.text[0]
+            rows = line.text.rstrip().removesuffix(border)[1:].split(border * 2)
+            line = line._replace(text="\r".join(row.removeprefix(" ").rstrip() for row in rows))
+        unboxed.append(line)
+    return unboxed
 
 
 def _dedented(lines: list[Line]) -> list[Line]:
@@ -75,4 +90,6 @@ def _margin_of_log(block: list[Line]) -> str:
         text = line.text.lstrip(" \t")
         if own_prefix(text).end() or text.startswith("Traceback (most"):
             margins.append(line.text[: len(line.text) - len(text)])
-    return min(margins, key=len, default="")
+    margin = min(margins, key=len, default="")
+    # A log can also be one field of an indented text, as in `kubectl describe`.
+    return margin if all(line.text.startswith(margin) for line in block if line.text.strip()) else ""

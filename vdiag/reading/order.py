@@ -16,7 +16,9 @@ def oldest_first(lines: list[Line]) -> list[Line]:
         rises, falls = _steps(times)
     messages = [line.text[prefix.end() :].lstrip() for line, prefix in zip(lines, prefixes, strict=True)]
     upright, upside_down = _tracebacks([message for message in messages if message])
-    if falls + 2 * upside_down < 2 or falls + 2 * upside_down <= 3 * rises:
+    # Stamps that fall with none that rises need no second witness: a wrapper's lines are not put together by hand.
+    needed = 1 if all(line.stamp for line in lines) else 2
+    if falls + 2 * upside_down < needed or falls + 2 * upside_down <= 3 * rises:
         return lines
     logged = [position for position, line in enumerate(lines) if line.stamp or LOGGED.match(line.text)]
     if not logged:

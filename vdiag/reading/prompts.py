@@ -11,7 +11,7 @@ _ALWAYS = (
     r"|(?:(?:encoder_prompt|prompt|prefill|output|new|all|delta|spec|sampled|draft)_)?token_ids|input_ids"
     r"|scheduled_spec_decode_tokens|bad_words"
 )
-_IN_REPR = r"text|content|input|inputs|arguments|reasoning|query|stop|json|regex|choice|grammar|structural_tag"
+_IN_REPR = r"text|content|input|arguments|reasoning|query|stop|json|regex|choice|grammar|structural_tag"
 _IN_JSON = rf"{_IN_REPR}|documents|instructions|system|suffix|output|thinking|text_1|text_2|tools|body|doc"
 # prompt: 'Hello'      prompt_token_ids=[1, 2]      text='Hi'      "content": "Hi"      'input': {...}
 _FIELD = re.compile(

@@ -124,4 +124,4 @@ def _loki_records(labels: dict[str, Any], values: list[Any]) -> Iterator[Record]
 def is_newest_first(records: list[Record]) -> bool:
     stamps = [record.stamp for record in records if record.stamp]
     falls = sum(earlier > later for earlier, later in pairwise(stamps))
-    return falls > 3 * sum(earlier < later for earlier, later in pairwise(stamps))
+    return falls >= min(2, len(stamps) - 1) and falls > 3 * sum(earlier < later for earlier, later in pairwise(stamps))

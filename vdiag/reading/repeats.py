@@ -21,6 +21,7 @@ def without_copies(lines: list[Line]) -> list[Line]:
 class _Paste:
     def __init__(self, lines: list[Line]) -> None:
         self._keys = [(line.text.strip(), line.stamp, line.origin) for line in lines]
+        self._has_access = any(ACCESS.search(line.text) for line in lines[:100])
         # Access lines do repeat to the letter, so they prove nothing.
         self._logged = [
             position for position, line in enumerate(lines) if LOGGED.match(line.text) and not ACCESS.search(line.text)
@@ -28,15 +29,18 @@ class _Paste:
 
     def copy(self) -> range | None:
         """A stretch that is a whole log by itself, and that stands elsewhere too."""
+        half = len(self._keys) // 2
+        if self._keys[:half] == self._keys[half:] and (self._logged or not self._has_access):
+            return range(half, 2 * half)
         if len(self._logged) < 2:
             return None
         first, last = self._logged[0], self._logged[-1]
         for twin in self._twins(first):
             earlier, later = self._agreeing(first, twin)
-            if self._is_whole(later, twin, last) and not self._ends_sooner(earlier, later):
+            if len(later) > 1 and self._is_whole(later, twin, last) and not self._ends_sooner(earlier, later):
                 return later
             if self._is_whole(earlier, first, self._last_logged_before(later.start)) and (
-                later.stop > last or len({self._keys[position] for position in earlier}) >= 3
+                (later.stop > last and len(later) > 1) or len({self._keys[position] for position in earlier}) >= 3
             ):
                 return earlier
         for twin in self._twins(last):  # the end of the log, pasted again

@@ -3,7 +3,7 @@
 import re
 
 # (Worker_TP0 pid=1830)      (RayWorkerWrapper pid=7, ip=10.0.0.2)      (pid=7)      [rank0]:
-PROCESS = r"(?:\((?:[A-Za-z][\w .:=,-]{0,60}? )?pid=\d{1,10}(?:, ip=[\w.:-]{1,45})?\)|\[rank\d{1,5}\]:)"
+PROCESS = r"(?:\((?:[A-Za-z_][\w .:=,()<>#-]{0,100}? )??pid=\d{1,10}(?:, ip=[\w.:-]{1,45})?\)|\[rank\d{1,5}\]:)"
 # ERROR 05-17 08:09:19 [core.py:1100]      INFO 03-17 15:26:45 api_server.py:912]
 HEADER = (
     r"(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) {1,5}(?P<time>(?:\d{4}-)?\d\d-\d\d \d\d:\d\d:\d\d)(?:[.,]\d{1,9})?"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vdiag.facts.lines import Line
 from vdiag.reading.limits import WRAPPER_LAYERS
-from vdiag.reading.shapes import HEADER, LOGGED, PROCESS, PROGRESS
+from vdiag.reading.shapes import EXCEPTION, FRAME, HEADER, LOGGED, PROCESS, PROGRESS, TRACEBACK
 from vdiag.reading.stamps import MONTHS, parse_stamp
 
 _ZONE = r"(?:Z|[+-]\d\d:?\d\d)"
@@ -50,6 +50,8 @@ _WRAPPERS = (
     _Wrapper(rf"\[?(?P<stamp>{_ISO})\]?(?:[ \t]|$)", True),
     # kubectl logs --prefix: [pod/vllm-0/server]
     _Wrapper(rf"\[pod/(?P<origin>{_NAME})\]{_END}", True),
+    # Compose: vllm-1  |
+    _Wrapper(rf"(?P<origin>{_NAME})(?<=[_-]\d) {{1,60}}+\|{_END}", True),
     # GitHub Actions and Azure Pipelines: ##[error]
     _Wrapper(r"##\[(?:error|warning|debug|group|endgroup|section|command)\]", True),
     # supervisord, which announces a program's output: 2026-05-17 08:09:19,123 DEBG 'vllm' stderr output:
@@ -58,8 +60,10 @@ _WRAPPERS = (
     _Wrapper(r"\[(?P<origin>default\d{1,5})\]:", True),
     _Wrapper(r"\[(?P<origin>\d{1,6},\d{1,6})\]<std(?:out|err)>:", True),
     # Docker Desktop, ts and hosted consoles: 2026-05-17 08:09:19      [08:09:19]
-    _Wrapper(rf"\[?(?P<stamp>{_LOOSE}|{_SYSLOG}|\d\d:\d\d:\d\d(?:\.\d{{1,6}})?)\]?(?: \||:)?(?:[ \t]|$)", False),
-    # Compose, foreman and supervisor-stdout: vllm-1  |
+    _Wrapper(
+        rf"\[?(?P<stamp>{_LOOSE}|{_SYSLOG}|\d\d:\d\d:\d\d(?:\.\d{{1,6}})?)\]?(?: \|(?!.*\|$)|:)?(?:[ \t]|$)", False
+    ),
+    # foreman, supervisor-stdout and Compose with a container_name: vllm  |
     _Wrapper(rf"(?P<origin>{_NAME})(?: std(?:out|err))? {{1,60}}+\|{_END}", False),
     # Heroku and Fly: app[web.1]:
     _Wrapper(rf"(?P<origin>{_NAME})\[[\w.]{{1,40}}\]:{_END}", False),
@@ -79,14 +83,19 @@ _SLURM, _GREP = len(_WRAPPERS) - 4, len(_WRAPPERS) - 2
 # A logger's own time is followed by its level: 2026-05-17 08:09:19,123 INFO worker.py:1888 -- Started Ray
 _LEVEL_FOLLOWS = re.compile(r".{0,60}?\b(?:DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL)\b")
 _RECORD = re.compile(rf"{PROCESS} |{HEADER}")
+_SIGN_OF_LOG = re.compile(rf"{PROCESS}|{HEADER}|{TRACEBACK}|{FRAME}|(?<![\w.]){EXCEPTION}")
 _DIGITS = re.compile(r"\d++")
 _VARYING = re.compile(r"(\d++| ++)")
 _SAMPLED_LINES = 400
 _LONGEST_UNKNOWN_PREFIX = 300
 
 
-def begins_with_wrapper(text: str) -> bool:
-    return any(pattern.match(text) for pattern in _PATTERNS)
+def is_wrapped_like(text: str, other: str) -> bool:
+    """Does the text begin with a wrapper that is beyond doubt, or that the other text has too?"""
+    return any(
+        pattern.match(text) and (wrapper.is_unmistakable or pattern.match(other))
+        for wrapper, pattern in zip(_WRAPPERS, _PATTERNS, strict=True)
+    )
 
 
 def unwrapped(lines: list[Line]) -> list[Line]:
@@ -140,7 +149,7 @@ def _is_wrapped_log(rest: str) -> bool:
 
 def _covers(pattern: re.Pattern[str], sample: list[str]) -> bool:
     wrapped = [text for text in sample if (found := pattern.match(text)) and not _is_loggers_own(found, text)]
-    return len(wrapped) >= max(3, 0.8 * len(sample))
+    return len(wrapped) == len(sample) or len(wrapped) >= max(3, 0.8 * len(sample))
 
 
 def _is_loggers_own(found: re.Match[str], text: str) -> bool:
@@ -152,16 +161,24 @@ def _learned_wrappers(lines: list[Line]) -> list[re.Pattern[str]]:
     prefixes: defaultdict[str, list[str]] = defaultdict(list)
     records = 0
     for line in lines[:: len(lines) // (10 * _SAMPLED_LINES) + 1]:
-        if found := _RECORD.search(line.text, 0, _LONGEST_UNKNOWN_PREFIX):
+        if LOGGED.match(line.text):
+            records += 1
+        elif found := _SIGN_OF_LOG.search(line.text, 0, _LONGEST_UNKNOWN_PREFIX):
             records += 1
             prefix = line.text[: found.start()]
-            # A quote would be that of a JSON string, which is decoded and not stripped.
-            if prefix.strip() and "\r" not in prefix and '"' not in prefix and not PROGRESS.search(prefix):
+            if _may_be_wrapper(prefix):
                 prefixes[_DIGITS.sub("0", " ".join(prefix.split()))].append(prefix)
     common = Counter({shape: len(seen) for shape, seen in prefixes.items() if len(seen) >= 2}).most_common(32)
-    if sum(count for _, count in common) < max(3, 0.6 * records):
+    if sum(count for _, count in common) < max(2, 0.6 * records):
         return []
     return [_generalised(prefixes[shape]) for shape, _ in common]
+
+
+def _may_be_wrapper(prefix: str) -> bool:
+    # A double quote opens a JSON string, which is decoded and not stripped. A level is a logger's, and says something.
+    if "\r" in prefix or '"' in prefix or PROGRESS.search(prefix) or _LEVEL_FOLLOWS.match(prefix):
+        return False
+    return any(map(str.isalnum, prefix)) and prefix.split()[-1] not in ("raise", "except", "class", "import")
 
 
 def _generalised(prefixes: list[str]) -> re.Pattern[str]:
