@@ -39,7 +39,7 @@ FAULTS = {
     "length-above-model": ("config.max_len_exceeds_model", "--max-model-len 100k --kv-cache-memory-bytes 512M"),
     "removed-flags": ("config.bad_argument", f"{SMALL} --disable-log-requests --swap-space 4 --guided-decoding-backend xgrammar"),
     "json-without-quotes": ("config.bad_argument", SMALL + ' --override-generation-config "{"temperature":0.5}"'),
-    "misspelt-parser": ("config.bad_argument", f"{SMALL} --enable-auto-tool-choice --tool-call-parser llama3-json"),
+    "misspelt-parser": ("config.bad_argument", f"{SMALL} --enable-auto-tool-choice --tool-call-parser pytonic"),
     "port-in-use": ("host.port_in_use", SMALL),
     "indivisible-tp": ("config.parallel_not_divisible", f"{SMALL} -tp 2"),
     "batch-below-sequences": ("config.incompatible_options", f"{SMALL} --max-num-batched-tokens 64 --max-num-seqs 128"),

@@ -118,6 +118,18 @@ def test_on_a_known_release_one_fix_mends_what_would_fail_next():
     )
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--reasoning-parser deepseek_r1", "RuntimeError: DeepSeek R1 reasoning parser could not locate think start/end tokens in the tokenizer!"),
+        ("--enable-auto-tool-choice --tool-call-parser mistral", "TypeError: --tool-call-parser mistral cannot be used with the tokenizer of 'm': no token"),
+    ],
+)  # fmt: skip
+def test_a_parser_that_does_not_suit_the_tokenizer_can_be_dropped(flags, message):
+    finding = verdict_on(f"vllm serve m {flags}", raised(message)).root_cause
+    assert (finding.id, finding.fixes[-1].command) == (ID, "vllm serve m")
+
+
 def test_a_flag_of_a_later_release_offers_the_upgrade():
     command = "docker run vllm/vllm-openai:v0.10.0 --model m --kv-cache-memory-bytes 1G"
     finding = verdict_on(command, "api_server.py: error: unrecognized arguments: --kv-cache-memory-bytes 1G").root_cause

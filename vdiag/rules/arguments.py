@@ -53,6 +53,8 @@ _ENGINE_CLASSES = (
         "not found in reasoning_parsers",
         Sign(" parser '", also=r"(?:Tool|Reasoning) parser '[^']{1,80}' not found"),
         Sign("which has not been registered", also=r"tool_parser:'(?!None')"),
+        "cannot be used with the tokenizer of",
+        Sign(" could not locate ", also=r"[Pp]arser could not locate .{0,80}token"),
         "Unknown attention backend",
         Sign("Invalid attention backend", also=r"backend:? '"),
         "has been removed (See PR",
@@ -100,6 +102,8 @@ def bad_argument(case: Case, hit: Hit) -> Reading | None:
         return None  # a request's parameters, not the launch's
     if "tcp://" in hit.text and ("VLLM_PORT" in hit.text or hit.in_frames("vllm/envs")):
         return _service_link(hit)
+    if " could not locate " in hit.text or "with the tokenizer of" in hit.text:
+        return _parser_of_another_model(case, hit)
     if "invalid literal for int()" in hit.text:
         return _variable_not_a_number(case, hit)
     if hit.sign.literal == "No such file or directory":
@@ -239,6 +243,18 @@ def _library_fix(hit: Hit) -> Fix | None:
     if not callers or callers[-1] is None:
         return None
     return Fix(f"The call comes from {callers[-1][1]}: install a release of it that was made for this vLLM.")
+
+
+def _parser_of_another_model(case: Case, hit: Hit) -> Reading:
+    is_reasoning = "reasoning" in hit.text.lower() or "think" in hit.text
+    names = ("reasoning_parser",) if is_reasoning else ("tool_call_parser", "enable_auto_tool_choice")
+    flag = flags.flag_of(names[0])
+    fixes = [
+        Fix(f"Give {flag} the parser that the model's card names."),
+        case.fix(f"Or start without {flag}.", Edit(remove=names), cost="Responses come back as plain text."),
+    ]
+    explanation = f"The parser that {flag} names is for another model: its special tokens are not in this tokenizer."
+    return Reading(explanation, fixes, [case.seen(names[0])])
 
 
 def _missing_config_file(hit: Hit) -> Reading | None:
