@@ -3,18 +3,18 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from vdiag.facts.errors import InputError
 from vdiag.facts.finding import Verdict
 from vdiag.facts.incident import Incident
-from vdiag.facts.lines import Line
 from vdiag.facts.machine import Machine
 from vdiag.parsers import incident as incident_parser
 from vdiag.parsers.launch import parse_command
 from vdiag.parsers.machine import merge
+from vdiag.parsers.metrics.long import with_whole_pages
 from vdiag.parsers.stored import read_stored
 from vdiag.parsers.vllm_log.boundaries import RUN_STARTS
 from vdiag.reading.document import ScanPlan
@@ -38,7 +38,7 @@ def gather(inputs: Inputs, command: str | None = None, anonymize: bool = False) 
     expansion = expand(inputs)
     stored = read_stored(expansion.sources)
     sources = [source for source in stored.others if not (source.folder and _saved_diagnosis(source.path))]
-    documents = read_sources(sources, scan_plan) if sources else []
+    documents = with_whole_pages(read_sources(sources, scan_plan), sources) if sources else []
     given = parse_command(redact(command)) if command is not None else None
     extras = (given, stored.machines, stored.events, stored.recording, (*expansion.notes, *stored.notes))
     if anonymize:
@@ -62,36 +62,20 @@ def gather(inputs: Inputs, command: str | None = None, anonymize: bool = False) 
 
 def is_empty(incident: Incident) -> bool:
     return (
-        not (incident.runs or incident.launches or incident.events or incident.recording)
+        not (incident.runs or incident.launches or incident.events or incident.recording or incident.scrapes)
         and incident.machine == Machine()
     )
 
 
 def anonymized(facts: T) -> T:
     """The same records, with user names, host names and addresses replaced in every text."""
+    from vdiag.probes.names import with_texts
     from vdiag.reading.anonymize import Anonymizer
 
     anonymizer, texts = Anonymizer(), dict[str, None]()
-    _with_texts(facts, lambda text: texts.setdefault(text) or text)
+    with_texts(facts, lambda text: texts.setdefault(text) or text)
     anonymizer.learn(texts)
-    return _with_texts(facts, {text: anonymizer(text) for text in texts}.__getitem__)  # type: ignore[no-any-return]
-
-
-def _with_texts(value: Any, change: Any) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, Line):
-        return Line(change(value.file), value.number, change(value.text), value.stamp, change(value.origin))
-    if isinstance(value, tuple | list):
-        items = [_with_texts(item, change) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if isinstance(value, dict):
-        return {key: _with_texts(item, change) for key, item in value.items()}
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(
-            value, **{field.name: _with_texts(getattr(value, field.name), change) for field in fields(value)}
-        )
-    return value
+    return with_texts(facts, {text: anonymizer(text) for text in texts}.__getitem__)  # type: ignore[no-any-return]
 
 
 def _saved_diagnosis(path: Path | None) -> dict[str, Any] | None:
@@ -110,7 +94,7 @@ def _saved_diagnosis(path: Path | None) -> dict[str, Any] | None:
 
 def stored_verdict(inputs: Inputs, anonymize: bool = False) -> Verdict | None:
     """The verdict in a file that `vdiag diagnose --json` wrote, if that is the input."""
-    for name in map(os.fspath, inputs):
+    for name in (os.fspath(given) for given in inputs):
         if data := _saved_diagnosis(Path(name)):
             if len(inputs) > 1:
                 raise InputError(f"{name} is a saved diagnosis, which opens only by itself")

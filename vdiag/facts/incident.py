@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from vdiag.facts.launch import Launch
 from vdiag.facts.lines import Line
 from vdiag.facts.machine import HostEvent, Machine
+from vdiag.facts.metrics import Scrape
 from vdiag.facts.recording import Recording
 from vdiag.facts.run import Run
 
@@ -17,4 +18,5 @@ class Incident:
     machine: Machine = field(default_factory=Machine)
     events: tuple[HostEvent, ...] = ()
     recording: Recording | None = None
+    scrapes: tuple[Scrape, ...] = ()  # /metrics pages, as they were given
     notes: tuple[str, ...] = ()  # what was cut or passed over in reading

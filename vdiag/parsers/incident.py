@@ -6,6 +6,7 @@ from dataclasses import replace
 from vdiag.facts.incident import Incident
 from vdiag.facts.traffic import Traffic
 from vdiag.parsers import launch, machine
+from vdiag.parsers.metrics import MetricsText, parse_metrics
 from vdiag.parsers.traffic import parse_traffic
 from vdiag.parsers.vllm_log import runs
 from vdiag.parsers.vllm_log.boundaries import has_start
@@ -16,6 +17,9 @@ LITERALS = frozenset({*runs.LITERALS, *machine.LITERALS, *launch.LITERALS})
 
 
 def parse_incident(documents: Sequence[Document]) -> Incident:
+    pages = [parse_metrics(document.lines) for document in documents]
+    every_line = tuple(line for document in documents for line in document.lines)
+    documents = [_without(document, text) for document, text in zip(documents, pages, strict=True)]
     machines = [machine.parse_machine(document.lines) for document in documents]
     launches = launch.find_launches([document.lines for document in documents])
     logs = [
@@ -28,13 +32,21 @@ def parse_incident(documents: Sequence[Document]) -> Incident:
         notes.append(f"Of {len(stretches):,} runs, the first 10 and the last {runs.MAX_RUNS - 10} were diagnosed.")
         stretches = stretches[:10] + stretches[10 - runs.MAX_RUNS :]
     return Incident(
-        lines=tuple(line for document in documents for line in document.lines),
+        lines=every_line,
         runs=tuple(run for run in map(runs.build_run, stretches) if run),
         launches=tuple(launches),
         machine=machine.merge([text.machine for text in machines]),
         events=tuple(event for text in machines for event in text.events),
+        scrapes=tuple(scrape for text in pages for scrape in text.scrapes),
         notes=tuple(notes),
     )
+
+
+def _without(document: Document, pages: MetricsText) -> Document:
+    if not pages.claimed:
+        return document
+    lines = tuple(line for line in document.lines if line not in pages.claimed)
+    return replace(document, lines=lines, notes=(*document.notes, *pages.notes))
 
 
 def _join_streams(logs: Sequence[Sequence[Stretch]]) -> list[Stretch]:

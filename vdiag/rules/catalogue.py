@@ -22,6 +22,7 @@ CAUSE_FAMILIES = (
     "unknown",
 )
 SERVING_FAMILIES = ("requests",)  # causes for a run that stayed up
+LOAD_FAMILIES = ("load.limits",)  # advice on what else limits one
 ADVICE_FAMILIES = ("advice",)  # in the order of their weight
 
 
@@ -40,12 +41,16 @@ def serving_rules() -> tuple[Rule, ...]:
     return _defined_in(SERVING_FAMILIES)
 
 
+def load_rules() -> tuple[Rule, ...]:
+    return _defined_in(LOAD_FAMILIES)
+
+
 def advice_rules() -> tuple[Rule, ...]:
     return _defined_in(ADVICE_FAMILIES)
 
 
 def all_rules() -> dict[str, Rule]:
-    return {rule.id: rule for rule in (*cause_rules(), *serving_rules(), *advice_rules())}
+    return {rule.id: rule for rule in (*cause_rules(), *serving_rules(), *load_rules(), *advice_rules())}
 
 
 def literals() -> frozenset[str]:

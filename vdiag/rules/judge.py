@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from vdiag.commands.reconcile import launch_for
-from vdiag.facts.finding import Aside, Finding, Headline, NotChecked, RunVerdict, Verdict
+from vdiag.facts.finding import Finding, Headline, NotChecked, Role, RunVerdict, Verdict
 from vdiag.facts.incident import Incident
 from vdiag.facts.lines import value_of
 from vdiag.facts.machine import HostEvent
@@ -13,9 +13,10 @@ from vdiag.parsers.vllm_log.records import is_prose, split_records
 from vdiag.rules import catalogue
 from vdiag.rules.case import Case
 from vdiag.rules.known import refined, silent_issues
+from vdiag.rules.load.analysis import load_of
 from vdiag.rules.ranking import Candidate, read_failure, root_cause
 from vdiag.rules.rule import Hit, Rule
-from vdiag.rules.unknown import first_fault, unknown
+from vdiag.rules.unknown import first_fault, read_unknown, unknown
 
 LAST_WORDS = ("Engine core initialization failed", "Engine process failed to start", "EngineDeadError")
 CLEAN_EXITS = (0, 130, 143)  # a server that is asked to stop ends with one of these
@@ -39,7 +40,7 @@ def _events_of(incident: Incident, run: Run | None) -> tuple[HostEvent, ...]:
             for earlier in incident.runs
             if earlier.first.file == event.line.file and (earlier.first.number or 0) <= (event.line.number or 0)
         ]
-        return (before or incident.runs or [None])[-1]
+        return next(reversed(before or incident.runs), None)
 
     return tuple(event for event in incident.events if owner(event) is run)
 
@@ -51,6 +52,8 @@ def _judge_run(case: Case) -> RunVerdict:
     failure = None
     if outcome == "ready":
         findings += _breaks_every_request(case) or _found_by(catalogue.serving_rules(), case, first_is_cause=True)
+        # That a server did no work is news in a page of metrics, and not in the log of a start.
+        findings += [each for each in _load_advice(case) if each.id != "serving.idle" or run is None]
     else:
         winner, beside = root_cause(case if run else _with_bare_text(case))
         if outcome == "incomplete":
@@ -78,9 +81,20 @@ def _judge_run(case: Case) -> RunVerdict:
     )
 
 
+def load_findings(case: Case) -> list[Finding]:
+    """All that limits the server, also in a run that later failed."""
+    return _found_by(catalogue.serving_rules(), case, first_is_cause=True) + _load_advice(case)
+
+
+def _load_advice(case: Case) -> list[Finding]:
+    return _found_by(catalogue.load_rules(), case, first_is_cause=False)
+
+
 def _outcome(case: Case) -> Outcome:
     """The log's own, unless the host saw the process end: vLLM logs nothing when it is killed."""
     outcome = case.run.outcome if case.run else "incomplete"
+    if case.run is None and case.incident.scrapes and root_cause(_with_bare_text(case))[0] is None:
+        outcome = "ready"  # only a server that is up has metrics
     was_stopped = case.run is not None and case.run.phase == "shutdown"
     for event in case.events:
         if event.kind in ("oom_kill", "evicted") and not was_stopped and _may_be_vllm(event):
@@ -105,20 +119,21 @@ def _with_bare_text(case: Case) -> Case:
 
 
 def _root_finding(case: Case, winner: Candidate | None, failure: Failure | None) -> Finding:
-    if winner is None:
-        line = failure.record.line if failure else case.events[-1].line if case.events else None
-        hit = Hit(line, failure.text if failure else line.text, failure=failure) if line else None
-        reading = unknown.read(case, hit) if hit else None
-        assert reading is not None, "a failed run has a fault or an event, and a stalled one a rule"
-        winner = Candidate(unknown, hit, reading)  # type: ignore[arg-type]
-    finding = refined(winner.rule.finding(winner.reading, winner.hit, "root_cause"), case)
-    last_words = case.said(*LAST_WORDS)
-    if last_words and last_words.line not in finding.evidence:
-        words = next(words for words in LAST_WORDS if words in last_words.message)
-        finding = replace(
-            finding, ignore=(*finding.ignore, Aside(f'"{words}" only reports the above', last_words.line))
-        )
+    rule, hit, reading = winner or _unexplained(case, failure)
+    finding = refined(rule.finding(reading, hit, "root_cause"), case)
+    for words in LAST_WORDS:
+        if (
+            aside := case.aside(words, f'"{words}", which only reports the above')
+        ) and aside.line not in finding.evidence:
+            return replace(finding, ignore=(*finding.ignore, aside))
     return finding
+
+
+def _unexplained(case: Case, failure: Failure | None) -> Candidate:
+    """Without an exception, the run failed because the host saw it end."""
+    line = failure.record.line if failure else case.events[-1].line
+    hit = Hit(line, failure.text if failure else line.text, failure=failure)
+    return Candidate(unknown, hit, read_unknown(case, hit))
 
 
 def _breaks_every_request(case: Case) -> list[Finding]:
@@ -137,8 +152,8 @@ def _found_by(rules: tuple[Rule, ...], case: Case, first_is_cause: bool) -> list
     for rule in rules:
         hit = rule.find(case) if rule.find else _first_sign(rule, case)
         if hit and (reading := rule.read(case, hit)):
-            role = "advice" if not first_is_cause else "contributing" if findings else "root_cause"
-            findings.append(rule.finding(reading, hit, role))  # type: ignore[arg-type]
+            role: Role = "advice" if not first_is_cause else "contributing" if findings else "root_cause"
+            findings.append(rule.finding(reading, hit, role))
     return findings
 
 
@@ -180,9 +195,8 @@ def _not_checked(case: Case, outcome: Outcome, found: set[str]) -> tuple[NotChec
         "host.oom_killed": None if has_kernel_log or case.event("exit") else "dmesg, or the exit code",
     }
     if outcome == "ready":
-        lacking = {
-            "serving.kv_pressure": None if case.run and case.run.traffic.samples else "statistics lines under load"
-        }
+        has_figures = (case.run and case.run.traffic.samples) or load_of(case).shows_queue
+        lacking = {"serving.kv_pressure": None if has_figures else "statistics lines under load"}
     if case.release is None:
         lacking["known_issues"] = "the vLLM version"
     return tuple(NotChecked(id, needs) for id, needs in lacking.items() if needs and id not in found)

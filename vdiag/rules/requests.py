@@ -3,28 +3,42 @@
 import math
 
 from vdiag.facts.finding import Fix
-from vdiag.facts.traffic import LoadSample
 from vdiag.parsers.vllm_log.failures import REJECTIONS
-from vdiag.rules import memory_fixes
 from vdiag.rules.case import Case
+from vdiag.rules.load import fixes
+from vdiag.rules.load.analysis import Load, load_of
+from vdiag.rules.load.limits import at_worst, how_often, longest_queue
+from vdiag.rules.load.states import FULL, is_pressed
 from vdiag.rules.rule import Hit, Reading, rule
 
-FULL = 0.9  # of the KV cache; the scheduler stops admitting a little before 100%
 PREEMPTED = "is preempted by"
-
-
-def _pressed(case: Case) -> list[LoadSample]:
-    samples = case.run.traffic.samples if case.run else ()
-    return [sample for sample in samples if (sample.kv_usage or 0) >= FULL and (sample.waiting or sample.swapped)]
+# This model's maximum context length is 4096 tokens. However, you requested 5000 tokens
+LIMIT = (
+    r"context length (?:is (?:only )?|\()(\d{1,12})|model length of (\d{1,12})|limit of (\d{1,12})"
+    r"|max_model_len=?[a-z_=]{0,20}(\d{1,12})"
+)
+ASKED = (
+    r"requested (\d{1,12}) tokens|has (\d{1,12}) input|\(length (\d{1,12})\)|total of at least (\d{1,12})"
+    r"|Input (?:length|prompt) \((\d{1,12})"
+)
 
 
 def _find_pressure(case: Case) -> Hit | None:
     if record := case.said(PREEMPTED):
         return Hit(record.line, record.message)
-    samples = case.run.traffic.samples if case.run else ()
-    pressed = _pressed(case) or [sample for sample in samples if sample.preemptions]
-    worst = max(pressed, key=lambda sample: sample.waiting or 0, default=None)
-    return Hit(worst.line, worst.line.text) if worst else None
+    load = load_of(case)
+    under_pressure = load.where("kv_pressure")
+    moments = list(filter(is_pressed, under_pressure)) or under_pressure
+    line = longest_queue(moments).lines[-1] if moments else load.past_preemptions
+    return Hit(line, line.text) if line else None
+
+
+def _preemptions(load: Load) -> str:
+    """The counter is exact, and a log may leave preemptions out."""
+    count = load.totals.counters.get("preemptions") or sum(moment.preemptions or 0 for moment in load.log.moments)
+    when = " since the server started" if load.totals.since_start and load.totals.preemption_line else ""
+    times = "once" if count == 1 else f"{count:,.0f} times"
+    return f"A request was preempted {times}{when}, and had to be computed again." if count else ""
 
 
 @rule(
@@ -32,43 +46,30 @@ def _find_pressure(case: Case) -> Hit | None:
     "The KV cache is full, and requests queue behind it",
     about="Requests were preempted, or the cache was at least 90% full while others waited. Either a full cache or a "
     "queue alone is not pressure: the first is good use, and the second is a limit on sequences or on prefill.",
-    remedy="Enlarge the cache (--gpu-memory-utilization, --kv-cache-dtype fp8, more GPUs), or admit fewer requests with "
-    "--max-num-seqs.",
+    remedy="Enlarge the cache (--gpu-memory-utilization, --kv-cache-dtype fp8, more GPUs), or admit fewer requests "
+    "with --max-num-seqs.",
     signs=[PREEMPTED],
     find=_find_pressure,
     settle="vllm:num_preemptions_total in /metrics, over a longer stretch.",
     references=["https://docs.vllm.ai/en/latest/configuration/optimization.html"],
 )
 def kv_pressure(case: Case, hit: Hit) -> Reading:
-    pressed = _pressed(case)
-    explanation = "Requests were preempted for lack of KV cache, and had to be computed again."
-    cap = None
-    if pressed:
-        worst = max(pressed, key=lambda sample: sample.waiting or 0)
-        total = len(case.run.traffic.samples) if case.run else 0
-        explanation = (
-            f"In {len(pressed):,} of {total:,} statistics lines the cache was at least {FULL:.0%} full with a queue. At "
-            f"worst {worst.waiting or 0:,} requests waited while {worst.running or 0:,} ran, at {worst.kv_usage or 0:.0%}."
-        )
-        running = sorted(sample.running or 1 for sample in pressed)[len(pressed) // 2]
-        cap = case.fix(
-            f"Or admit only what fits, with --max-num-seqs {running}",
-            set={"max_num_seqs": running},
-            cost="The queue stays, but no work is repeated",
-        )
-    check = "KV cache usage stays under 90% at the same load"
-    larger = [
-        memory_fixes.lever_fix(case, name, check=check) for name in ("utilization", "kv_dtype", "tensor_parallel")
-    ]
-    general = Fix(
-        "Enlarge the cache: raise --gpu-memory-utilization, use --kv-cache-dtype fp8, or add GPUs or replicas",
-        check=check,
-    )
+    load = load_of(case)
+    pressed = list(filter(is_pressed, load.where("kv_pressure")))
+    need, worst = fixes.demand(pressed), longest_queue(pressed) if pressed else None
+    sentences = [_preemptions(load), fixes.demand_sentence(case, load, need)]
+    if worst:
+        often = f"{how_often(pressed, load)} the cache was at least {FULL:.0%} full with a queue."
+        sentences = [often, at_worst(worst, load), *sentences]
+    is_counted = load.totals.preemption_line is not None and (bool(pressed) or not load.totals.since_start)
+    first = pressed[0].lines[-1] if pressed else None
     return Reading(
-        explanation,
-        [*(larger if any(larger) else [general]), cap],
-        [*(sample.line for sample in pressed[:1]), case.memory.kv_tokens],
-        "certain" if len(pressed) > 1 or PREEMPTED in hit.text else "likely",
+        " ".join(filter(None, sentences))
+        or "Requests were preempted for lack of KV cache, and had to be computed again.",
+        [*fixes.larger_cache(case, load, need), fixes.admit_what_fits(case, pressed)],
+        [*(worst.lines if worst else ()), fixes.cache_tokens(case, load), load.totals.preemption_line, first],
+        "certain" if len(pressed) > 1 or PREEMPTED in hit.text or is_counted else "likely",
+        title="" if pressed or not load.totals.since_start else "The KV cache ran full earlier",
     )
 
 
@@ -84,12 +85,8 @@ def kv_pressure(case: Case, hit: Hit) -> Reading:
 def request_rejected(case: Case, hit: Hit) -> Reading:
     times = sum(1 for _ in case.all_said(hit.sign.literal))
     count = f" It is logged {times:,} times." if times > 1 else ""
-    if limit := hit.number(
-        r"context length (?:is (?:only )?|\()(\d{1,12})|model length of (\d{1,12})|limit of (\d{1,12})|max_model_len=?[a-z_=]{0,20}(\d{1,12})"
-    ):
-        asked = hit.number(
-            r"requested (\d{1,12}) tokens|has (\d{1,12}) input|\(length (\d{1,12})\)|total of at least (\d{1,12})|Input (?:length|prompt) \((\d{1,12})"
-        )
+    if limit := hit.number(LIMIT):
+        asked = hit.number(ASKED)
         longer = None
         if asked and asked > limit:
             length = math.ceil(asked / 1024) * 1024
@@ -111,7 +108,8 @@ def request_rejected(case: Case, hit: Hit) -> Reading:
         )
     if "tool" in hit.sign.literal:
         tools = case.fix(
-            "Start it with --enable-auto-tool-choice and the --tool-call-parser that the model's card gives; hermes suits Qwen and Hermes models",
+            "Start it with --enable-auto-tool-choice and the --tool-call-parser that the model's card gives; "
+            "hermes suits Qwen and Hermes models",
             set={"enable_auto_tool_choice": True, "tool_call_parser": case.asked_for("tool_call_parser") or "hermes"},
         )
         return Reading(f"A request asks for tool calls, which the server was not started with.{count}", [tools])
@@ -124,8 +122,9 @@ def request_rejected(case: Case, hit: Hit) -> Reading:
         return Reading(f"A request has more {most[2]} items than the {most[1]} allowed.{count}", [more])
     if "does not exist" in hit.text:
         served = case.setting("served_model_name") or case.model
+        instead = f" (it serves {served})" if served else ""
         return Reading(
-            f"A request names a model that this server does not serve{f' (it serves {served})' if served else ''}.{count}",
+            f"A request names a model that this server does not serve{instead}.{count}",
             [Fix("Send a name that /v1/models lists, or add the client's with --served-model-name")],
         )
     reason = (

@@ -1,0 +1,1 @@
+"""What limits a server that is up, from its statistics lines and its /metrics pages."""
