@@ -43,6 +43,7 @@ def test_names_and_addresses_are_replaced_and_a_second_pass_changes_nothing(text
         "INFO 05-17 08:00:01 [core.py:77] c10::Error 00000000:9B:00.0 at::cuda",
         "see https://docs.vllm.ai/en/latest and https://huggingface.co/nvidia/model, ipc:///tmp/a",
         "/root/.cache/vllm /home/ubuntu/venv host='0.0.0.0' host=None",
+        "/home/triton/a.py: triton.runtime.errors.OutOfResources [--master-addr MASTER_ADDR]",
         "Unable to use a pinned host buffer: host memory is short",
     ],
 )

@@ -104,6 +104,10 @@ def test_a_table_s_cell_of_several_lines_is_numbered_line_by_line():
     assert numbered(text) == [(2, "Traceback (most recent call last):"), (3, 'KeyError: "a"')]
 
 
+def test_an_export_with_cr_for_line_ends_is_read():
+    assert texts(forms.FORMS["cloudwatch csv"](LOG).decode().replace("\r\n", "\r")) == LOG
+
+
 def test_records_glued_to_a_progress_bar_are_kept_with_its_last_state():
     bar = "Capturing CUDA graphs: {:3}%|###| {}/67 [00:0{}<00:05, 11.2it/s]".format
     text = f"\r{bar(0, 0, 0)}\r{bar(40, 27, 2)}{LOG[2]}\r{bar(60, 40, 3)}\r{bar(70, 47, 4)}KeyError: 'a'\n{LOG[4]}"

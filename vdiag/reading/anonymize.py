@@ -3,41 +3,67 @@
 import ipaddress
 import re
 from collections.abc import Iterable, Iterator
+from itertools import count
 
 _USER = r"[A-Za-z_][\w.-]{0,63}+"
 _HOST = r"[A-Za-z0-9][\w.-]{0,252}+"
 _START = r"(?<![\w.-])"
 
 # Each names a user, a host or both. What is learned in one place is replaced in every place.
+# A pattern is tried only on a text that holds one of the lower-case signs before it, which most lines do not.
 _PLACES = tuple(
-    re.compile(pattern, re.MULTILINE)
-    for pattern in (
+    (re.compile(signs), re.compile(pattern, re.MULTILINE))
+    for signs, pattern in (
         # /home/alice/      C:\Users\alice      /scratch/users/alice      /tmp/torchinductor_alice
-        rf"(?:[/\\](?:home\d?|homes|[Uu]sers?)[/\\]{{1,2}}|/(?:torchinductor_|pytest-of-))(?P<user>{_USER})",
+        (
+            "home|user|torchinductor_|pytest-of-",
+            rf"(?:[/\\](?:home\d?|homes|[Uu]sers?)[/\\]{{1,2}}|/(?:torchinductor_|pytest-of-))(?P<user>{_USER})",
+        ),
         # alice@gpu-1:~$      [alice@gpu-1 ~]$      ssh alice@gpu-1
-        rf"{_START}(?P<user>{_USER})@(?P<host>{_HOST})(?::[~/]| [^\s\]]{{1,200}}\][$#]| \S{{1,200}} ?[%$#] )",
-        rf"\b(?:ssh|scp|rsync) (?:-\S{{1,20}} (?:\S{{1,100}} )??){{0,4}}(?P<user>{_USER})@(?P<host>{_HOST})",
+        ("@", rf"{_START}(?P<user>{_USER})@(?P<host>{_HOST})(?::[~/]| [^\s\]]{{1,200}}\][$#]| \S{{1,200}} ?[%$#] )"),
+        ("@", rf"\b(?:ssh|scp|rsync) (?:-\S{{1,20}} (?:\S{{1,100}} )??){{0,4}}(?P<user>{_USER})@(?P<host>{_HOST})"),
         # USER=alice      "user": "alice"
-        rf"""\b(?:(?:SUDO_|SLURM_JOB_)?USER(?:NAME)?|LOGNAME|user_?name|(?<=["'])user)["']?(?:=|: {{1,8}})["']?"""
-        rf"(?P<user>{_USER})",
+        (
+            "user|logname",
+            r"""\b(?:(?:SUDO_|SLURM_JOB_)?USER(?:NAME)?|LOGNAME|user_?name|(?<=["'])user)["']?(?:=|: {1,8})["']?"""
+            rf"(?P<user>{_USER})",
+        ),
         # --host gpu-1      master_addr='gpu-1'      HOSTNAME=gpu-1      Node: gpu-1/10.0.0.2      "hostname": "gpu-1"
-        r"(?:(?<![a-z])(?i:host(?:[_ ]?name)?|node[_ ]?name|nodelist|(?:master|parallel|head)[_-]addr(?:ess)?"
-        rf"""|(?:host|master|kv)[_-]ip)["']?(?:=|: {{1,24}})|--(?:host|master-addr|[\w-]{{0,20}}address) """
-        rf"""|^Node: {{1,24}})["']?(?P<host>{_HOST})""",
+        (
+            "host|node|addr|[_-]ip",
+            r"(?:(?<![a-z])(?i:host(?:[_ ]?name)?|node[_ ]?name|nodelist|(?:master|parallel|head)[_-]addr(?:ess)?"
+            r"""|(?:host|master|kv)[_-]ip)["']?(?:=|: {1,24})|--(?:host|master-addr|[\w-]{0,20}address) """
+            rf"""|^Node: {{1,24}})["']?(?P<host>{_HOST})""",
+        ),
         # gpu-1:812:812 [0] NCCL INFO      [gpu-1:812:0:812] Caught signal 11
-        rf"{_START}(?P<host>{_HOST}):\d{{1,8}}:\d{{1,8}}(?: \[\d{{1,3}}\] |:\d{{1,8}}\])",
+        (
+            r":\d{1,8}:\d{1,8}(?: \[\d|:)",
+            rf"{_START}(?P<host>{_HOST}):\d{{1,8}}:\d{{1,8}}(?: \[\d{{1,3}}\] |:\d{{1,8}}\])",
+        ),
         # May 17 08:09:19 gpu-1 kernel:
-        rf"\d\d:\d\d:\d\d\S{{0,16}} (?P<host>{_HOST}) (?:kernel|[a-z][\w.-]{{1,40}}\[\d{{1,8}}\]): ",
+        (
+            r"kernel: |\]: ",
+            rf"\d\d:\d\d:\d\d\S{{0,16}} (?P<host>{_HOST}) (?:kernel|[a-z][\w.-]{{1,40}}\[\d{{1,8}}\]): ",
+        ),
         # *** JOB 42 ON gpu-1 CANCELLED      srun: error: gpu-1: task 0      Linux gpu-1 6.8.0
-        rf"(?: ON (?=\S{{1,64}} CANCELLED)|srun: error: (?=\S{{1,64}} task)|^Linux (?=\S{{1,64}} \d\.\d)|slurmstepd-"
-        rf"|Successfully assigned \S{{1,200}} to )(?P<host>{_HOST})",
+        (
+            "cancelled|srun|linux |slurmstepd|assigned",
+            r"(?: ON (?=\S{1,64} CANCELLED)|srun: error: (?=\S{1,64} task)|^Linux (?=\S{1,64} \d\.\d)|slurmstepd-"
+            rf"|Successfully assigned \S{{1,200}} to )(?P<host>{_HOST})",
+        ),
         # http://gpu-1:8000      failed to connect to [gpu-1]:29500      addresses of (gpu-1, 29500)
-        rf"://(?:(?P<user>{_USER})(?::[^\s@/]{{0,200}}+)?@)?(?P<host>{_HOST})",
-        rf"(?:\[|addresses of \(|connect to \(|connect to )(?P<host>{_HOST})"
-        rf"(?:\]:\d{{2,5}}\b|, \d{{2,5}}\)|:\d{{2,5}}\b(?!\]))",
+        ("://", rf"://(?:(?P<user>{_USER})(?::[^\s@/]{{0,200}}+)?@)?(?P<host>{_HOST})"),
+        (
+            r"\]:\d|addresses of|connect to",
+            rf"(?:\[|addresses of \(|connect to \(|connect to )(?P<host>{_HOST})"
+            r"(?:\]:\d{2,5}\b|, \d{2,5}\)|:\d{2,5}\b(?!\]))",
+        ),
         # ip-10-0-0-2.ec2.internal      vllm.models.svc.cluster.local
-        rf"{_START}(?P<host>ip-\d{{1,3}}-\d{{1,3}}-\d{{1,3}}-\d{{1,3}}[\w.-]{{0,200}}+)",
-        rf"(?<![\w./-])(?P<host>{_HOST})(?:(?<=\.internal)|(?<=\.cluster\.local)|(?<=\.corp)|(?<=\.lan))",
+        ("ip-", rf"{_START}(?P<host>ip-\d{{1,3}}-\d{{1,3}}-\d{{1,3}}-\d{{1,3}}[\w.-]{{0,200}}+)"),
+        (
+            r"\.(?:internal|cluster|corp|lan)",
+            rf"(?<![\w./-])(?P<host>{_HOST})(?:(?<=\.internal)|(?<=\.cluster\.local)|(?<=\.corp)|(?<=\.lan))",
+        ),
     )
 )
 # Names that say nothing of who or where, and that the diagnosis may need to show.
@@ -80,6 +106,7 @@ _BEFORE_VERSION = re.compile(
     r"""(?i:[=<>~]=|(?:version|release|ver\.|cuda|cudnn|rocm|driver|firmware|wsl)["' :=(-]{0,60}+"""
     r"""|nvidia[_-][\w-]{1,40}["' :=-]{0,60}+|(?<=[a-z0-9])-)$"""
 )
+_MOST_SOUGHT_WITHIN = 200
 _DOCUMENTATION_NETWORKS = ("192.0.2", "198.51.100", "203.0.113")
 
 
@@ -90,6 +117,8 @@ class Anonymizer:
         self._users: dict[str, str] = {}
         self._hosts: dict[str, str] = {}
         self._addresses: dict[str, str] = {}
+        self._numbers = {"user": count(1), "host": count(1)}
+        self._names: list[str] = []
         self._issued: set[str] = set()
 
     def learn(self, texts: Iterable[str]) -> None:
@@ -116,7 +145,8 @@ class Anonymizer:
         if name in self._users or name in self._hosts:
             return
         short = name.partition(".")[0] if kind == "host" else name
-        names[name] = names.get(short) or f"{kind}{len(set(names.values())) + 1}"
+        names[name] = names.get(short) or f"{kind}{next(self._numbers[kind])}"
+        self._names.append(short)
         if not short.isalpha() and _is_private_name(short):
             names.setdefault(short, names[name])
 
@@ -135,6 +165,8 @@ class Anonymizer:
 
     def _within(self, word: str) -> str:
         """A name as part of a longer one: torchinductor_alice, gpu-1.log."""
+        if not any(name in word for name in self._names[:_MOST_SOUGHT_WITHIN]):
+            return word
         parts = list(_PART.finditer(word, 0, 300))
         pieces, position = [], 0
         for index, first in enumerate(parts):
@@ -184,8 +216,9 @@ class Anonymizer:
 
 
 def _names_in(text: str) -> Iterator[tuple[str, str]]:
-    for place in _PLACES:
-        for found in place.finditer(text):
+    lower = text.lower()
+    for signs, place in _PLACES:
+        for found in place.finditer(text) if signs.search(lower) else ():
             if found[0].startswith("://") and text.endswith(_PATH_SCHEMES, 0, found.start()):
                 continue
             for kind, name in found.groupdict().items():
@@ -198,7 +231,10 @@ def _is_private_name(name: str) -> bool:
     if len(name) < 2 or lower in _COMMON_NAMES or _ALIAS.fullmatch(lower) or not any(map(str.isalpha, name)):
         return False
     is_source_file = lower.endswith((".py", ".cpp", ".cc", ".cu", ".h"))
-    return not is_source_file and not f".{lower}".endswith(tuple(f".{domain}" for domain in _PUBLIC_DOMAINS))
+    is_placeholder = name.isupper() and "_" in name  # a usage text's: --master-addr MASTER_ADDR
+    return not (is_source_file or is_placeholder) and not f".{lower}".endswith(
+        tuple(f".{domain}" for domain in _PUBLIC_DOMAINS)
+    )
 
 
 def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

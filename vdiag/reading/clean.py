@@ -13,6 +13,7 @@ from vdiag.reading.order import oldest_first
 from vdiag.reading.prompts import without_quoted_prompts
 from vdiag.reading.redact import redact_lines
 from vdiag.reading.repeats import without_copies
+from vdiag.reading.shapes import PROGRESS
 from vdiag.reading.terminal import plain
 from vdiag.reading.wrappers import unwrapped
 
@@ -23,6 +24,8 @@ _JSON_LAYERS = 3  # a logger's JSON, inside Docker's, inside a collector's
 def clean(rows: list[Line], notes: list[str]) -> list[Line]:
     """Undo, from the outside in, what happened to a log on its way here. Whatever is cut is added to `notes`."""
     lines = [_with_text(row, row.text.rstrip("\r")) for row in rows]
+    if len(lines) == 1 and 1 < lines[0].text.count("\r") < KEPT_LINES and not PROGRESS.search(lines[0].text, 0, 200):
+        lines = [lines[0]._replace(text=text) for text in lines[0].text.split("\r")]  # saved with CR for a line's end
     if any(_WRITTEN_COLOUR.search(line.text) for line in lines[:1_000]):
         lines = rejoined(lines)  # colour codes that are written out take up columns
     lines = [_with_text(line, plain(line.text)) for line in lines]

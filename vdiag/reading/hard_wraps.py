@@ -79,9 +79,10 @@ def _is_edge(lines: list[Line], width: int) -> bool:
         if goes_on or _is_log(text) or (is_widest and not _COLUMNS.search(text)):
             last_broken = position
             broken.add(_DIGITS.sub("", text + following))
-            if is_widest and _RECORD.search(text, 0, 200) and _closes(text, following):
+            is_record = is_widest and bool(_RECORD.search(text, 0, 200))
+            if is_record and _closes(text, following):
                 return True
-            needed = 2 if goes_on else needed
+            needed = 2 if goes_on or is_record else needed
             if len(broken) >= needed:
                 return True
     return False
