@@ -70,21 +70,11 @@ _PLACES = tuple(
 _COMMON_NAMES = frozenset(
     {"root", "user", "users", "admin", "ubuntu", "ec2-user", "jovyan", "runner", "app", "home", "shared", "public"}
     | {"localhost", "localhost.localdomain", "host.docker.internal", "host", "node", "server", "worker", "head"}
+    | {"triton", "conda", "flashinfer", "transformers", "huggingface", "memory", "kernel", "device", "engine", "tensor"}
+    | {"error", "config", "weights", "workspace", "service", "system", "driver", "process", "inference", "pod", "sys"}
     | {"vllm", "ray", "nvidia", "cuda", "python", "torch", "docker", "model", "models", "data", "cache", "git"}
-    | {
-        "none",
-        "null",
-        "true",
-        "false",
-        "auto",
-        "default",
-        "unknown",
-        "redacted",
-        "self.host",
-        "args.host",
-        "bin",
-        "lib",
-    }
+    | {"none", "null", "true", "false", "auto", "default", "unknown", "redacted", "self.host", "args.host"}
+    | {"bin", "lib", "copy"}
 )
 _PUBLIC_DOMAINS = (
     *("huggingface.co", "hf.co", "hf-mirror.com", "modelscope.cn", "github.com", "githubusercontent.com", "github.io"),

@@ -18,7 +18,7 @@ from vdiag.reading.long.windows import Keeper, head_of, tail_of
 
 _HEAD_BYTES = 64 * KIB
 _TAIL_BYTES = 64 * KIB
-_KEPT_BYTES = 6 * MIB
+_KEPT_BYTES = 4 * MIB
 
 _MOST_TYPES, _MOST_MESSAGES = 64, 6
 _NOTHING = Survey(0, 0, [], [], {}, [])
