@@ -91,6 +91,6 @@ def diagnose(*inputs: str | os.PathLike[str], command: str | None = None, anonym
         return Diagnosis(stored)
     verdict = judge(gather(inputs, command, anonymize))
     if is_empty(verdict.incident) and verdict.last.cause is None:
-        names = ", ".join("standard input" if name == "-" else name for name in map(os.fspath, inputs))
+        names = ", ".join("standard input" if given == "-" else os.fspath(given) for given in inputs)
         raise InputError(f"{names}: no log line, error, launch command or machine output found")
     return Diagnosis(verdict)

@@ -15,9 +15,7 @@ MORE_TOKENS = '"GPU KV cache size" grows'
 
 
 def _room_fixes(case: Case) -> list[Fix | None]:
-    encoder = memory_fixes.lever_fix(case, "video", check=MORE_TOKENS)
-    if encoder is None and case.memory.encoder_modality:
-        encoder = memory_fixes.less_multimodal(case, MORE_TOKENS)
+    encoder = memory_fixes.less_multimodal(case, MORE_TOKENS) if case.memory.encoder_modality else None
     others = (memory_fixes.lever_fix(case, name, check=MORE_TOKENS) for name in ("kv_dtype", "utilization", "graphs"))
     return [encoder, *others]
 
@@ -27,7 +25,20 @@ def _where_it_went(case: Case) -> str:
     if not peak or not case.memory.kv_cache or peak.size < max(case.memory.kv_cache.value, 6 * GIB):
         return ""
     why = f", probably for the dummy {modality.value}" if modality else ""
-    return f" The profile run took about {peak.size / GIB:.0f} GiB per GPU ({peak.basis}){why}, and left {size_text(case.memory.kv_cache.value)} for the cache."
+    return (
+        f" The profile run took about {peak.size / GIB:.0f} GiB per GPU ({peak.basis}){why}, and left "
+        f"{size_text(case.memory.kv_cache.value)} for the cache."
+    )
+
+
+@rule(
+    "advice.known_issue",
+    "The server is up, but a known issue applies",
+    about="The version, the model and the backend match an upstream issue that prints no error.",
+    remedy="Follow the issue's workaround.",
+)
+def known_issue(case: Case, hit: Hit) -> None:
+    """Its findings come from the table of known issues, and it has no signs of its own."""
 
 
 @rule(
@@ -43,7 +54,8 @@ def context_cut(case: Case, hit: Hit) -> Reading | None:
         return None
     concurrency = f", at {memory.max_concurrency.value:.2f}x concurrency" if memory.max_concurrency else ""
     return Reading(
-        f"Auto-fit cut the context from {memory.auto_fit_from.value:,} to {length:,} tokens{concurrency}.{_where_it_went(case)}",
+        f"Auto-fit cut the context from {memory.auto_fit_from.value:,} to {length:,} "
+        f"tokens{concurrency}.{_where_it_went(case)}",
         _room_fixes(case),
         [memory.encoder_modality, memory.kv_cache, memory.max_concurrency],
         ignore=[
@@ -174,7 +186,8 @@ def fallback_kernel(case: Case, hit: Hit) -> Reading:
     features = gpus.features(case.capability) if case.capability else None
     if kind and features and (features.fp4 if kind == "FP4" else features.fp8):
         return Reading(
-            f"vLLM chose weight-only Marlin, though {case.gpu_label} does have {kind}, whatever the warning says: no faster backend accepted this model.",
+            f"vLLM chose weight-only Marlin, though {case.gpu_label} does have {kind}, whatever the warning says: no "
+            "faster backend accepted this model.",
             [Fix("Try a newer vLLM")],
         )
     return Reading("The weights are expanded before each multiplication, which is slower for large batches.")
@@ -195,7 +208,8 @@ def custom_all_reduce_off(case: Case, hit: Hit) -> Reading:
 @rule(
     "advice.ignored_variable",
     "An environment variable has no effect",
-    about="A VLLM_ variable is set that this release does not read. Those that vLLM's images and Kubernetes set are left out.",
+    about="A VLLM_ variable is set that this release does not read. Those that vLLM's images and Kubernetes set are "
+    "left out.",
     remedy="Remove it, or use the flag that replaced it.",
     signs=[UNKNOWN_VARIABLE],
 )

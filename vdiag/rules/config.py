@@ -95,7 +95,8 @@ def parallel_fixes(case: Case, tensor: int, sizes: tuple[int, ...]) -> list[Fix 
     signs=[
         Sign(
             "divisible by",
-            r"(?i)divisible by (?:the )?(?:tensor.parallel|tp|ep|dcp|weight quantization|group.size|min_[nt]|total_num_kv|num_key_value)",
+            r"(?i)divisible by (?:the )?(?:tensor.parallel|tp|ep|dcp|weight quantization|group.size|min_[nt]"
+            r"|total_num_kv|num_key_value)",
         ),
         Sign("divisible by", r"(?i)(?:per.partition|tensor.parallel|tp.size|\bTP\b).{0,200}divisible by"),
         "The input size is not aligned with the quantized weight shape",

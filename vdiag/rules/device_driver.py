@@ -121,11 +121,13 @@ def driver_mismatch(case: Case, hit: Hit) -> Reading:
         )
     if hit.find(r"Error 803|unsupported display driver"):
         return Reading(
-            "The libcuda that was loaded does not belong to the kernel's driver. In a container that is usually its own "
+            "The libcuda that was loaded does not belong to the kernel's driver. In a container that is usually its "
+            "own "
             "cuda-compat library; on a host, a driver upgrade without a reboot.",
             [
                 Fix(
-                    "Take /usr/local/cuda/compat out of LD_LIBRARY_PATH and ld.so.conf, so that the host driver's libcuda loads"
+                    "Take /usr/local/cuda/compat out of LD_LIBRARY_PATH and ld.so.conf, so that the host driver's "
+                    "libcuda loads"
                 ),
                 Fix("If nvidia-smi fails on the host too, reboot it"),
             ],
@@ -157,9 +159,11 @@ def _find_hardware_fault(case: Case) -> Hit | None:
 @rule(
     "device.hardware_fault",
     "A GPU or its link has failed",
-    about="The driver reported an uncorrectable memory error, an NVLink error, a lost GPU or a firmware timeout. Xid 13, "
+    about="The driver reported an uncorrectable memory error, an NVLink error, a lost GPU or a firmware timeout. Xid "
+    "13, "
     "31, 43 and 45 are not counted: they follow an application's own fault.",
-    remedy="Take the GPU out of service, reset it or restart the host, and send nvidia-bug-report.sh to the vendor if it recurs.",
+    remedy="Take the GPU out of service, reset it or restart the host, and send nvidia-bug-report.sh to the vendor if "
+    "it recurs.",
     signs=[
         Sign("uncorrectable ECC error", early=True),
         Sign("uncorrectable NVLink error", early=True),
@@ -217,7 +221,8 @@ def visibility_fixes(case: Case) -> list[Fix | None]:
         if container and not container.gpus
         else None,
         Fix(
-            "Run nvidia-smi where vLLM runs. If it fails in a container, add --gpus all (or nvidia.com/gpu) and install "
+            "Run nvidia-smi where vLLM runs. If it fails in a container, add --gpus all (or nvidia.com/gpu) and "
+            "install "
             "the NVIDIA Container Toolkit; if it fails on the host, install the driver",
             "nvidia-smi",
         ),
@@ -283,10 +288,12 @@ def not_visible(case: Case, hit: Hit) -> Reading | None:
         )
     if hit.find(r"NVML: Unknown Error|NVMLError_Unknown"):
         return Reading(
-            "NVML fails with an unknown error. In a container that worked before, a systemd reload on the host has usually removed its access to the GPU.",
+            "NVML fails with an unknown error. In a container that worked before, a systemd reload on the host has "
+            "usually removed its access to the GPU.",
             [
                 Fix(
-                    "Restart or recreate the container; for good, attach the GPUs through CDI or use the cgroupfs driver",
+                    "Restart or recreate the container; for good, attach the GPUs through CDI or use the cgroupfs "
+                    "driver",
                     check="nvidia-smi works in the container",
                 )
             ],
@@ -294,7 +301,8 @@ def not_visible(case: Case, hit: Hit) -> Reading | None:
         )
     if "busy or unavailable" in hit.text:
         return Reading(
-            "The GPU exists but admits no new process: it is in exclusive compute mode and in use, or it needs a reset.",
+            "The GPU exists but admits no new process: it is in exclusive compute mode and in use, or it needs a "
+            "reset.",
             [Fix("See its compute mode and its processes with nvidia-smi", "nvidia-smi -q -d COMPUTE,PIDS")],
         )
     return Reading("Neither CUDA nor NVML finds a GPU from where vLLM runs.", visibility_fixes(case), evidence)

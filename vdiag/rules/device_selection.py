@@ -106,7 +106,8 @@ def order_fix(case: Case, indices: str) -> Fix:
     about="By default CUDA numbers GPUs fastest first and nvidia-smi by bus address, so on a machine with different "
     "cards CUDA_VISIBLE_DEVICES can select another one than was meant. It is reported when the size or name of the "
     "card in the error is that of a card which was not chosen. vLLM's warning about mixed cards alone proves nothing.",
-    remedy="Set CUDA_DEVICE_ORDER=PCI_BUS_ID. Swapping the index instead leaves vLLM choosing kernels for the other card.",
+    remedy="Set CUDA_DEVICE_ORDER=PCI_BUS_ID. Swapping the index instead leaves vLLM choosing kernels for the other "
+    "card.",
     find=_find_wrong_gpu,
     explains=[
         *("memory.weights_oom", "memory.profiling_oom", "memory.cudagraph_oom", "memory.gpu_occupied"),
@@ -121,7 +122,8 @@ def wrong_gpu(case: Case, hit: Hit) -> Reading | None:
         index, _, newer = hit.text.partition(" ")
         environment = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", SELECTOR: index}
         return Reading(
-            f"vLLM chose its dtype and kernels for the {value_of(case.seen('gpu_name'))}, which is first in nvidia-smi's "
+            f"vLLM chose its dtype and kernels for the {value_of(case.seen('gpu_name'))}, which is first in "
+            "nvidia-smi's "
             f"order. CUDA's own order puts the fastest card first, which here is probably the {newer}.",
             [case.fix(f"Choose the {newer} in both orders, with CUDA_DEVICE_ORDER=PCI_BUS_ID", env=environment)],
             [_cards(case)[0].line],
@@ -268,7 +270,8 @@ def fewer_gpus_fixes(case: Case, wanted: int | None, present: int | None) -> lis
         show,
         fewer,
         Fix(
-            f"Or give it more GPUs: check {SELECTOR}, docker's --gpus or the pod's nvidia.com/gpu against --tensor-parallel-size",
+            f"Or give it more GPUs: check {SELECTOR}, docker's --gpus or the pod's nvidia.com/gpu against "
+            "--tensor-parallel-size",
             "nvidia-smi -L",
         ),
     ]
@@ -308,7 +311,8 @@ def too_few_gpus(case: Case, hit: Hit) -> Reading | None:
         r"[Ww]orld[_ ]size \((\d{1,5})\)|Required number of devices: (\d{1,5})|[Tt]ensor parallel size \((\d{1,5})\)"
     )
     present = hit.number(
-        r"available GPUs \((\d{1,5})\)|Total number of devices: (\d{1,5})|gpu count \((\d{1,5})\)|visible devices \((\d{1,5})\)|for (\d{1,5}) devices"
+        r"available GPUs \((\d{1,5})\)|Total number of devices: (\d{1,5})|gpu count \((\d{1,5})\)"
+        r"|visible devices \((\d{1,5})\)|for (\d{1,5}) devices"
     )
     wanted = wanted or case.world_size * (case.count("data_parallel_size") or 1)
     selector = case.env(SELECTOR)
@@ -358,7 +362,8 @@ def cuda_forked(case: Case, hit: Hit) -> Reading | None:
             "Run the engine in that process", env={"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}, cost="One GPU only"
         )
         return Reading(
-            "vLLM was created in a daemon process, such as a Pool's worker, which may not start the engine's processes.",
+            "vLLM was created in a daemon process, such as a Pool's worker, which may not start the engine's "
+            "processes.",
             [inline],
         )
     if "new process before" in hit.text or "bootstrapping" in hit.text:

@@ -26,11 +26,13 @@ def _interface_fix(case: Case) -> Fix:
         and case.setting("distributed_executor_backend") != "ray"
     ):
         return case.fix(
-            "On one machine, keep it on loopback; across nodes, set VLLM_HOST_IP, GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to each node's own address and interface",
+            "On one machine, keep it on loopback; across nodes, set VLLM_HOST_IP, GLOO_SOCKET_IFNAME and "
+            "NCCL_SOCKET_IFNAME to each node's own address and interface",
             env={"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"},
         )
     return Fix(
-        "On each node, set VLLM_HOST_IP to its own address, and GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to the interface that has it",
+        "On each node, set VLLM_HOST_IP to its own address, and GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to the "
+        "interface that has it",
         "ip -brief address",
     )
 
@@ -47,7 +49,8 @@ def _no_peer_to_peer(case: Case) -> Fix:
 @rule(
     "distributed.ray_placement",
     "Ray cannot place the workers",
-    about="The Ray cluster has too few free GPUs, a node has not joined, or vLLM and Ray know a node by different addresses.",
+    about="The Ray cluster has too few free GPUs, a node has not joined, or vLLM and Ray know a node by different "
+    "addresses.",
     remedy="Check ray status, and set VLLM_HOST_IP on each node to the address that Ray shows for it.",
     signs=[
         "Cannot provide a placement group",
@@ -72,7 +75,8 @@ def ray_placement(case: Case, hit: Hit) -> Reading:
         f"Ray cannot reserve {wanted}: the cluster has too few free, or none on the node with vLLM's own address.",
         [
             Fix(
-                "Compare the free GPUs in ray status with --tensor-parallel-size times --pipeline-parallel-size, and join or free the rest",
+                "Compare the free GPUs in ray status with --tensor-parallel-size times --pipeline-parallel-size, and "
+                "join or free the rest",
                 "ray status",
             ),
             Fix("Set VLLM_HOST_IP on each node to the address that Ray lists for it", "ray list nodes"),
@@ -164,7 +168,8 @@ def _find_stall(case: Case) -> Hit | None:
     "A worker stopped answering",
     about="A collective or a call to the workers timed out, or the log shows only waiting. One or two 60-second waits "
     "for a broadcast block are routine while kernels compile, and are not reported.",
-    remedy="See where each worker is with py-spy dump. On PCIe, try NCCL_P2P_DISABLE=1 with --disable-custom-all-reduce.",
+    remedy="See where each worker is with py-spy dump. On PCIe, try NCCL_P2P_DISABLE=1 with "
+    "--disable-custom-all-reduce.",
     signs=[
         _follows("collective operation timeout"),
         _follows("watchdog got stuck"),
@@ -179,7 +184,8 @@ def _find_stall(case: Case) -> Hit | None:
     ],
     find=_find_stall,
     explains=["distributed.nccl_error"],
-    settle="Whether the process is still alive, and py-spy dump on each worker. A paste that was cut off looks the same.",
+    settle="Whether the process is still alive, and py-spy dump on each worker. A paste that was cut off looks the "
+    "same.",
     references=[DEBUGGING],
 )
 def hang(case: Case, hit: Hit) -> Reading | None:
@@ -256,7 +262,8 @@ def nccl_error(case: Case, hit: Hit) -> Reading:
     if reason.find(r"ibv_|NET/IB"):
         choices = [
             case.fix(
-                "Fall back from InfiniBand to TCP with NCCL_IB_DISABLE=1; in a container, first try --ulimit memlock=-1",
+                "Fall back from InfiniBand to TCP with NCCL_IB_DISABLE=1; in a container, first try --ulimit "
+                "memlock=-1",
                 env={"NCCL_IB_DISABLE": "1"},
                 cost="Far slower between nodes",
             ),

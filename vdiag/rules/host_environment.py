@@ -13,7 +13,8 @@ TERMINATED, INTERRUPTED, KILLED = 143, 130, 137
 @rule(
     "host.permission_denied",
     "vLLM may not write or read a file that it needs",
-    about="Most often a container runs as a user with no writable home, or with a read-only root, and a cache cannot be "
+    about="Most often a container runs as a user with no writable home, or with a read-only root, and a cache cannot "
+    "be "
     "created. It is often wrapped in an InductorError.",
     remedy="Point HOME, or the cache's own variable, at a writable folder, or change the folder's owner.",
     signs=[
@@ -64,12 +65,37 @@ def permission_denied(case: Case, hit: Hit) -> Reading:
 
 # What is missing, how its error reads, and how Debian or Ubuntu installs it.
 TOOLS = (
-    ("Python.h", r"Python\.h", "Install the Python headers (python3-dev, for the same Python version)", "sudo apt-get install python3-dev"),
-    ("ninja", r"[Nn]inja(?:'| is required|: (?:command )?not found)", "Install ninja, and keep the environment's bin on PATH", "pip install ninja"),
-    ("the CUDA toolkit", r"nvcc|CUDA_HOME|cuda_home|cuda\w{0,12}\.h|cu(?:rand|blas)\w{0,12}\.h|nvrtc\.h|nv/target|CUDA >= |-lcudart", "Install the CUDA toolkit with nvcc, at torch's CUDA version, and set CUDA_HOME", None),
-    ("the link library libcuda.so", r"-lcuda|libcuda\.so", "Put the folder with libcuda.so, such as /usr/local/cuda/lib64/stubs, on LIBRARY_PATH, and run ldconfig", None),
-    ("a C compiler", r"", "Install gcc and g++ (build-essential), or name a compiler in CC", "sudo apt-get install build-essential"),
-)  # fmt: skip
+    (
+        "Python.h",
+        r"Python\.h",
+        "Install the Python headers (python3-dev, for the same Python version)",
+        "sudo apt-get install python3-dev",
+    ),
+    (
+        "ninja",
+        r"[Nn]inja(?:'| is required|: (?:command )?not found)",
+        "Install ninja, and keep the environment's bin on PATH",
+        "pip install ninja",
+    ),
+    (
+        "the CUDA toolkit",
+        r"nvcc|CUDA_HOME|cuda_home|cuda\w{0,12}\.h|cu(?:rand|blas)\w{0,12}\.h|nvrtc\.h|nv/target|CUDA >= |-lcudart",
+        "Install the CUDA toolkit with nvcc, at torch's CUDA version, and set CUDA_HOME",
+        None,
+    ),
+    (
+        "the link library libcuda.so",
+        r"-lcuda|libcuda\.so",
+        "Put the folder with libcuda.so, such as /usr/local/cuda/lib64/stubs, on LIBRARY_PATH, and run ldconfig",
+        None,
+    ),
+    (
+        "a C compiler",
+        r"",
+        "Install gcc and g++ (build-essential), or name a compiler in CC",
+        "sudo apt-get install build-essential",
+    ),
+)
 
 
 @rule(
@@ -209,7 +235,8 @@ def unsupported_platform(case: Case, hit: Hit) -> Reading | None:
 @rule(
     "host.startup_timeout",
     "The front end gave up waiting for the engine",
-    about="The engine had not failed: it was still downloading, loading or compiling when the API server's wait ran out.",
+    about="The engine had not failed: it was still downloading, loading or compiling when the API server's wait ran "
+    "out.",
     remedy="Raise VLLM_ENGINE_READY_TIMEOUT_S, and download the weights beforehand.",
     signs=[
         Sign("Timed out waiting for engine", weight="consequence"),
@@ -233,7 +260,8 @@ def startup_timeout(case: Case, hit: Hit) -> Reading:
             f"The engine was still starting{phase} when a fixed wait ran out.",
             [
                 Fix(
-                    "Download the weights to a local disk first, or upgrade to a vLLM that has VLLM_ENGINE_READY_TIMEOUT_S"
+                    "Download the weights to a local disk first, or upgrade to a vLLM that has "
+                    "VLLM_ENGINE_READY_TIMEOUT_S"
                 )
             ],
         )
@@ -292,13 +320,15 @@ def terminated(case: Case, hit: Hit) -> Reading:
     budget = max(1800, 3 * seconds)
     probe = Fix(
         f"On Kubernetes, give it {budget // 60} minutes with a startupProbe, which also holds the liveness probe back",
-        f"startupProbe:\n  httpGet:\n    path: /health\n    port: {case.count('port') or 8000}\n  periodSeconds: 10\n  failureThreshold: {math.ceil(budget / 10)}",
+        f"startupProbe:\n  httpGet:\n    path: /health\n    port: {case.count('port') or 8000}\n  periodSeconds: 10\n "
+        f" failureThreshold: {math.ceil(budget / 10)}",
         "yaml",
         check="kubectl describe pod shows no Killing event",
     )
     if hit.find(r"^KeyboardInterrupt:? ?$"):
         return Reading(
-            f"It was interrupted, as by Ctrl-C,{after or ' before it was ready'}. The frames show where it was at the time.",
+            f"It was interrupted, as by Ctrl-C,{after or ' before it was ready'}. The frames show where it was at the "
+            "time.",
             [Fix("Let it run for longer; if it stays in these frames, it hangs there")],
         )
     who = "A failing probe made Kubernetes stop it" if event else "It received SIGTERM"

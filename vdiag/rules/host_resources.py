@@ -24,7 +24,8 @@ PATH_IN_ERROR = r"(?:denied|device|exceeded|file system|permitted): ['\"]([^'\"]
 
 def shm_fix(case: Case) -> Fix:
     return case.fix(
-        f"Give the container more with --shm-size {SHM_SIZE} or --ipc=host; on Kubernetes, mount an emptyDir with medium Memory at /dev/shm",
+        f"Give the container more with --shm-size {SHM_SIZE} or --ipc=host; on Kubernetes, mount an emptyDir with "
+        "medium Memory at /dev/shm",
         Edit(shm_size=SHM_SIZE),
         check="df -h /dev/shm in the container shows the new size",
     )
@@ -144,7 +145,8 @@ def _memory_fixes(case: Case) -> list[Fix | None]:
         if compiling
         else None,
         Fix(
-            "Give it more RAM: the container's memory limit, the job's --mem, or WSL's .wslconfig. The kernel's log confirms the kill",
+            "Give it more RAM: the container's memory limit, the job's --mem, or WSL's .wslconfig. The kernel's log "
+            "confirms the kill",
             SEE_KERNEL_LOG,
         ),
     ]
@@ -253,7 +255,8 @@ def port_in_use(case: Case, hit: Hit) -> Reading:
     if hit.find(r"ZMQError|DistNetworkError|server socket") and port != api_port:
         other = min((port or 29500) + 100, 65000)
         return Reading(
-            f"An internal port{f' ({port})' if port else ''} is taken, usually by another instance that started at the same time or was not stopped.",
+            f"An internal port{f' ({port})' if port else ''} is taken, usually by another instance that started at "
+            "the same time or was not stopped.",
             [
                 case.fix("Give this instance its own internal ports with VLLM_PORT", env={"VLLM_PORT": str(other)}),
                 Fix(

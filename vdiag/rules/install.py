@@ -1,5 +1,6 @@
 """Packages that are missing, or do not belong together."""
 
+import re
 import shlex
 
 from vdiag.facts.finding import Fix
@@ -7,14 +8,33 @@ from vdiag.rules.case import Case
 from vdiag.rules.rule import Hit, Reading, Sign, rule
 
 INSTALLING = "https://docs.vllm.ai/en/latest/getting_started/installation/gpu.html"
-LIBRARIES = r"transformers|tokenizers|huggingface_hub|torch|torchvision|torchao|triton|flashinfer|flash_attn|numpy|numba|xformers|xgrammar|outlines|pydantic|fastapi|starlette|mistral_common|compressed_tensors|openai|ray|cutlass|pynvml|typing_extensions|peft|vllm"
+LIBRARIES = (
+    r"transformers|tokenizers|huggingface_hub|torch|torchvision|torchao|triton|flashinfer|flash_attn|numpy|numba"
+    r"|xformers|xgrammar|outlines|pydantic|fastapi|starlette|mistral_common|compressed_tensors|openai|ray|cutlass"
+    r"|pynvml|typing_extensions|peft|vllm"
+)
 # A module's name on PyPI, where it differs.
-DISTRIBUTIONS = {"flashinfer": "flashinfer-python", "cv2": "opencv-python-headless", "PIL": "pillow", "yaml": "PyYAML", "zmq": "pyzmq", "pkg_resources": "setuptools<81", "distutils": "setuptools", "sklearn": "scikit-learn", "google": "protobuf", "cutlass": "nvidia-cutlass-dsl", "pynvml": "nvidia-ml-py", "librosa": "vllm[audio]", "soundfile": "vllm[audio]", "runai_model_streamer": "vllm[runai]"}  # fmt: skip
+DISTRIBUTIONS = {
+    "flashinfer": "flashinfer-python",
+    "cv2": "opencv-python-headless",
+    "PIL": "pillow",
+    "yaml": "PyYAML",
+    "zmq": "pyzmq",
+    "pkg_resources": "setuptools<81",
+    "distutils": "setuptools",
+    "sklearn": "scikit-learn",
+    "google": "protobuf",
+    "cutlass": "nvidia-cutlass-dsl",
+    "pynvml": "nvidia-ml-py",
+    "librosa": "vllm[audio]",
+    "soundfile": "vllm[audio]",
+    "runai_model_streamer": "vllm[runai]",
+}
 # Only these are offered as a command: a name from a log may be anyone's package on PyPI.
-WELL_KNOWN = frozenset(
-    "vllm ray triton bitsandbytes timm einops sentencepiece tiktoken setuptools xformers flash_attn torch torchvision "
-    "torchaudio transformers accelerate peft datasets pandas scipy numpy modelscope hf_transfer tensorizer "
-    "fastsafetensors lmcache nixl gguf uvloop mistral_common decord av".split()
+WELL_KNOWN = re.compile(
+    r"vllm|ray|triton|bitsandbytes|timm|einops|sentencepiece|tiktoken|setuptools|xformers|flash[_-]attn|torch"
+    r"|torchvision|torchaudio|transformers|accelerate|peft|datasets|pandas|scipy|numpy|modelscope|hf[_-]transfer"
+    r"|tensorizer|fastsafetensors|lmcache|nixl|gguf|uvloop|mistral[_-]common|decord|av"
 )
 
 
@@ -76,7 +96,8 @@ def abi_mismatch(case: Case, hit: Hit) -> Reading | None:
             f"This wheel needs the CUDA {major} runtime{built}.",
             [
                 Fix(
-                    f"Install the vLLM wheel for torch's CUDA, such as the {variant} one from wheels.vllm.ai, or a torch for CUDA {major}"
+                    f"Install the vLLM wheel for torch's CUDA, such as the {variant} one from wheels.vllm.ai, or a "
+                    f"torch for CUDA {major}"
                 ),
                 reinstall(case),
             ],
@@ -128,9 +149,11 @@ def _likely(literal: str, also: str = "") -> Sign:
 @rule(
     "install.version_conflict",
     "A Python package is at a version that does not suit the others",
-    about="transformers, FlashInfer, numpy, Triton or another dependency was upgraded or held back on its own. It shows "
+    about="transformers, FlashInfer, numpy, Triton or another dependency was upgraded or held back on its own. It "
+    "shows "
     "as a version check, or as a name that a library no longer has.",
-    remedy="Install the version that vLLM requires, or reinstall vLLM in a fresh environment. `pip check` lists conflicts.",
+    remedy="Install the version that vLLM requires, or reinstall vLLM in a fresh environment. `pip check` lists "
+    "conflicts.",
     signs=[
         "is already used by a Transformers config",
         "has no attribute all_special_tokens_extended",
@@ -244,11 +267,14 @@ def missing_module(case: Case, hit: Hit) -> Reading | None:
     if hit.sign.early and not case.said("_OpNamespace"):
         return None  # builds for other platforms have no vllm._C, and do not need it
     module = hit.group(
-        r"No module named '?([\w.]{1,200})|found in your environment: (\w{1,60})|requires the (\w{1,60}) library|but '(\w{1,60})' package|metadata was found for ([\w\-]{1,60})|pip install \W?([\w\-]{1,60})|installation of (\w{1,60})|(vllm): command"
+        r"No module named '?([\w.]{1,200})|found in your environment: (\w{1,60})|requires the (\w{1,60}) library"
+        r"|but '(\w{1,60})' package|metadata was found for ([\w\-]{1,60})|pip install \W?([\w\-]{1,60})"
+        r"|installation of (\w{1,60})|(vllm): command"
     )
     if (module or "").startswith("vllm.") or "cannot import name" in hit.text:
         return Reading(
-            "Python found a vllm without its compiled parts: a source folder or a script named vllm hides the installed one, or the build did not finish.",
+            "Python found a vllm without its compiled parts: a source folder or a script named vllm hides the "
+            "installed one, or the build did not finish.",
             [
                 Fix(
                     "Run it from another directory than the source tree, or rename the script",
@@ -259,7 +285,7 @@ def missing_module(case: Case, hit: Hit) -> Reading | None:
         )
     top = (module or "").partition(".")[0]
     extra = hit.group(r"(vllm\[[a-z\-]{1,30}\])")
-    name = extra or DISTRIBUTIONS.get(top) or (top.replace("_", "-") if top.replace("-", "_") in WELL_KNOWN else None)
+    name = extra or DISTRIBUTIONS.get(top) or (top.replace("_", "-") if WELL_KNOWN.fullmatch(top) else None)
     wanted = name or (f"the package that provides {top}" if top else "the package that the message names")
     summary = f"Install {wanted} with pip, into the environment that runs vLLM"
     command = f"python -m pip install {shlex.quote(name)}" if name else None

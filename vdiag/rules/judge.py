@@ -42,7 +42,7 @@ def _events_of(incident: Incident, run: Run | None) -> tuple[HostEvent, ...]:
         ]
         return next(reversed(before or incident.runs), None)
 
-    return tuple(event for event in incident.events if owner(event) is run)
+    return tuple(event for event in incident.events if owner(event) is run and _may_be_vllm(event))
 
 
 def _judge_run(case: Case) -> RunVerdict:
@@ -97,7 +97,7 @@ def _outcome(case: Case) -> Outcome:
         outcome = "ready"  # only a server that is up has metrics
     was_stopped = case.run is not None and case.run.phase == "shutdown"
     for event in case.events:
-        if event.kind in ("oom_kill", "evicted") and not was_stopped and _may_be_vllm(event):
+        if event.kind in ("oom_kill", "evicted") and not was_stopped:
             return "failed"
         if event.kind == "exit" and event.code is not None and not was_stopped:
             if event.code not in (CLEAN_EXITS if outcome == "ready" else (0,)):

@@ -72,7 +72,8 @@ def no_image(case: Case, hit: Hit) -> Reading | None:
     target = f"{capability[0]}.{capability[1]}" if capability else "<your compute capability>"
     if capability and capability < (7, 5):
         first = Fix(
-            f"This GPU is older than current builds support: use an older vLLM and torch (CUDA 12.6 or earlier) that include sm_{capability[0]}{capability[1]}, or a newer GPU"
+            "This GPU is older than current builds support: use an older vLLM and torch (CUDA 12.6 or earlier) that "
+            f"include sm_{capability[0]}{capability[1]}, or a newer GPU"
         )
     elif capability and capability >= (10, 0):
         first = Fix(
@@ -96,7 +97,8 @@ def no_image(case: Case, hit: Hit) -> Reading | None:
 @rule(
     "kernel.shared_memory_exceeded",
     "A kernel needs more on-chip shared memory than this GPU has",
-    about="The limit is a property of the chip: 64 KiB per block on a T4, 99 KiB on RTX 30 to 50, L4, L40S and GB10, 163 "
+    about="The limit is a property of the chip: 64 KiB per block on a T4, 99 KiB on RTX 30 to 50, L4, L40S and GB10, "
+    "163 "
     "KiB on an A100, and 227 KiB on H100 and B200. It has nothing to do with GPU memory or /dev/shm.",
     remedy="Choose another backend for the kernel that fails (--moe-backend, --attention-backend), or upgrade.",
     signs=[
@@ -210,7 +212,8 @@ def dtype_fix(case: Case) -> Fix:
 def unsupported_on_gpu(case: Case, hit: Hit) -> Reading:
     evidence = [case.gpu_seen]
     checkpoint = Fix(
-        "Serve a checkpoint whose quantization this GPU runs, such as GPTQ, AWQ or an unquantised one, or use a newer GPU"
+        "Serve a checkpoint whose quantization this GPU runs, such as GPTQ, AWQ or an unquantised one, or use a newer "
+        "GPU"
     )
     if case.said(MIXED_GPUS) and case.world_size > 1 and "fp8" in hit.text.lower():
         alike = Fix("Run it on cards of one generation: vLLM chooses its kernels for the first rank's card")
@@ -247,7 +250,8 @@ def unsupported_on_gpu(case: Case, hit: Hit) -> Reading:
             cost="Helps only if the sampler is all that uses FlashInfer",
         )
         return Reading(
-            "FlashInfer found no architecture to build for: the GPU is older than Turing, or newer than the local nvcc.",
+            "FlashInfer found no architecture to build for: the GPU is older than Turing, or newer than the local "
+            "nvcc.",
             [
                 Fix(
                     "On an RTX 50 or another 12.x GPU, install CUDA toolkit 12.9 or later and set CUDA_HOME",
@@ -313,10 +317,12 @@ def device_assert(case: Case, hit: Hit) -> Reading:
             env={"VLLM_ALLOW_LONG_MAX_MODEL_LEN": None},
         )
         return Reading(
-            "An index ran out of range in a kernel. The length was forced above the model's own, so it is probably a position beyond its rotary table.",
+            "An index ran out of range in a kernel. The length was forced above the model's own, so it is probably a "
+            "position beyond its rotary table.",
             [
                 case.fix(
-                    "Keep --max-model-len within the model's limit, without VLLM_ALLOW_LONG_MAX_MODEL_LEN; a longer context needs RoPE scaling",
+                    "Keep --max-model-len within the model's limit, without VLLM_ALLOW_LONG_MAX_MODEL_LEN; a longer "
+                    "context needs RoPE scaling",
                     edit,
                     cost="A shorter context",
                 ),
@@ -340,7 +346,8 @@ def device_assert(case: Case, hit: Hit) -> Reading:
 @rule(
     "kernel.illegal_memory_access",
     "A GPU kernel accessed memory that it may not",
-    about="A bug in a kernel, often one that shows only with large batches, one backend or CUDA graphs. CUDA reports the "
+    about="A bug in a kernel, often one that shows only with large batches, one backend or CUDA graphs. CUDA reports "
+    "the "
     "fault at a later call, so the last frame is rarely the kernel at fault.",
     remedy="Find the kernel with CUDA_LAUNCH_BLOCKING=1, avoid it with another backend or a smaller batch, or upgrade.",
     signs=[

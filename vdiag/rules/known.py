@@ -13,7 +13,8 @@ from vdiag.rules.rule import cited
 _ORDER: tuple[Confidence, ...] = ("certain", "likely", "possible")
 # How checkpoints of mixture-of-experts models are named: Qwen3-30B-A3B, Mixtral-8x7B, Maverick-17B-128E.
 MOE_NAME = re.compile(
-    r"(?i)moe|-a\d{1,3}(?:\.\d)?b|\dx\d{1,2}b|b-\d{1,3}e\b|deepseek-?(?:v[2-9]|r1(?!-distill|.{0,9}qwen))|gpt-oss|minimax"
+    r"(?i)moe|-a\d{1,3}(?:\.\d)?b|\dx\d{1,2}b|b-\d{1,3}e\b|deepseek-?(?:v[2-9]|r1(?!-distill|.{0,9}qwen))|gpt-?oss"
+    r"|minimax|llama-?4"
 )
 
 
@@ -31,7 +32,9 @@ def conditions_met(issue: KnownIssue, case: Case) -> Match | None:
     for package, (first, fixed) in issue.affected.items():
         installed = release(case.package(package))
         low, high = release(first) or (), release(fixed)
-        checks[f"the version of {package}"] = installed and low <= installed and (high is None or installed < high)  # type: ignore[assignment]
+        checks[f"the version of {package}"] = (
+            None if installed is None else low <= installed and (high is None or installed < high)
+        )
         evidence.append(case.version_seen if package == "vllm" else case.machine.packages.get(package))
     if issue.capabilities:
         capability = case.capability and "{}.{}".format(*case.capability)
@@ -39,9 +42,8 @@ def conditions_met(issue: KnownIssue, case: Case) -> Match | None:
         evidence.append(case.gpu_seen)
     for name, pattern in issue.settings.items():
         seen = _describing(case, name)
-        checks[f"the {name.replace('_', ' ')}"] = (
-            seen and re.search(pattern, str(seen.value), re.IGNORECASE) is not None
-        )  # type: ignore[assignment]
+        met = None if seen is None else re.search(pattern, str(seen.value), re.IGNORECASE) is not None
+        checks[f"the {name.replace('_', ' ')}"] = met
         evidence.append(seen)
     if issue.batch_above:
         # Without chunked prefill, which MLA turns off, the batch is as long as the context.
@@ -67,17 +69,12 @@ def _describing(case: Case, name: str) -> Seen[object] | None:
 
 
 def _is_moe(case: Case) -> bool | None:
-    if case.said("fused_moe", "MoE backend", "MoE config") or MOE_NAME.search(
-        f"{case.model} {case.setting('architecture')}"
-    ):
+    architecture = case.setting("architecture")
+    if case.said("fused_moe", "MoE backend", "MoE config") or MOE_NAME.search(f"{case.model} {architecture}"):
         return True
-    return (
-        False
-        if case.setting("architecture")
-        or "/" in (case.model or "").strip("/")
-        and not (case.model or "").startswith(("/", "."))
-        else None
-    )
+    if case.situation.knows_model:
+        return case.situation.setup.model.geometry.experts is not None
+    return False if architecture else None
 
 
 def _matches(case: Case, cause: str | None) -> list[Match]:

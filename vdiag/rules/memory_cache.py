@@ -65,9 +65,12 @@ def _keeping_the_length(case: Case) -> list[Fix | None]:
                 check=fixes.STARTS,
             )
         )
+    if case.situation.levers():
+        return [*choices, *fixes.levers_that_fit(case)]
+    # Without the planner's figures, FP8 is offered only where even its smallest gain, 1.5 times, is enough.
     is_quantised = "fp" in str(case.setting("kv_cache_dtype")) or case.setting("platform") == "cpu"
-    if not is_quantised and needed * 0.55 < memory.kv_cache.value and (case.capability or (8, 9)) >= (8, 0):
-        summary = "Keep the length with --kv-cache-dtype fp8, which needs about half as much per token"
+    if not is_quantised and needed < 1.5 * memory.kv_cache.value and (case.capability or (8, 9)) >= (8, 9):
+        summary = "Keep the length with --kv-cache-dtype fp8, which needs a half to two thirds as much per token"
         choices.append(case.fix(summary, set={"kv_cache_dtype": "fp8"}, cost="Some accuracy", check=fixes.STARTS))
     return choices
 
@@ -88,6 +91,8 @@ def _more_room(case: Case) -> list[Fix | None]:
                 check=fixes.STARTS,
             )
     encoder = fixes.less_multimodal(case) if case.memory.encoder_modality else None
+    if raised is None and case.situation.levers() and not fixes.levers_that_fit(case):
+        return [fixes.more_gpus(case), encoder, fixes.smaller_batch(case)]
     return [raised, encoder, fixes.smaller_batch(case), fixes.more_gpus(case)]
 
 

@@ -1,10 +1,14 @@
 """Fixes that several memory rules share, with their values from the planner."""
 
 import math
+from typing import TYPE_CHECKING
 
 from vdiag.facts.finding import Fix
 from vdiag.facts.units import size_text
 from vdiag.rules.case import Case
+
+if TYPE_CHECKING:
+    from vdiag.memory.levers import Lever
 
 HIGHEST_UTILIZATION = 0.95
 STARTS = '"Application startup complete" appears'
@@ -17,17 +21,24 @@ def floor_to(value: float, step: float) -> float:
 def lever_fix(case: Case, *names: str, check: str = STARTS) -> Fix | None:
     """The planner's best lever among these, with what it gains."""
     lever = next((lever for lever in case.situation.levers() if lever.name in names), None)
-    if lever is None:
-        return None
-    gains = (
-        [f"frees {size_text(lever.gain.size)} per GPU ({lever.gain.basis})"]
-        if lever.gain and lever.gain.size > 0
-        else []
-    )
+    return _as_fix(case, lever, check) if lever else None
+
+
+def levers_that_fit(case: Case) -> list[Fix | None]:
+    """The single changes after which the launch starts with its whole context, cheapest first."""
+    levers = [lever for lever in case.situation.levers() if lever.fits and lever.name not in ("length", "utilization")]
+    return [_as_fix(case, lever, STARTS) for lever in sorted(levers, key=lambda lever: lever.price)[:2]]
+
+
+def _as_fix(case: Case, lever: "Lever", check: str) -> Fix:
+    flags = " and ".join(f"--{name.replace('_', '-')}" for name in lever.set)
+    gains = []
+    if lever.gain and lever.gain.size > 0:
+        gains.append(f"{size_text(lever.gain.size)} more per GPU ({lever.gain.basis})")
     if lever.tokens:
-        gains.append(f"cache of about {lever.tokens:,} tokens")
-    summary = f"{lever.summary}: {', '.join(gains)}" if gains else lever.summary
-    return case.fix(summary, set=lever.set, cost=lever.cost, check=check)
+        gains.append(f"a cache of about {lever.tokens:,} tokens")
+    summary = f"{lever.summary} with {flags}" + (f", for {' and '.join(gains)}" if gains else "")
+    return case.fix(summary, set=lever.set, cost=lever.cost.rstrip("."), check=check)
 
 
 def lower_utilization(case: Case, by: float = 0.05) -> Fix | None:
@@ -35,7 +46,8 @@ def lower_utilization(case: Case, by: float = 0.05) -> Fix | None:
     if fixed := case.count("kv_cache_memory_bytes"):
         smaller = int(fixed * 0.85)
         return case.fix(
-            f"Lower --kv-cache-memory-bytes to {size_text(smaller)}; with it set, --gpu-memory-utilization does nothing",
+            f"Lower --kv-cache-memory-bytes to {size_text(smaller)}; with it set, --gpu-memory-utilization does "
+            "nothing",
             set={"kv_cache_memory_bytes": smaller},
             cost="15% fewer cached tokens",
             check=STARTS,
@@ -58,7 +70,8 @@ def lower_utilization(case: Case, by: float = 0.05) -> Fix | None:
 
 
 def fewer_sequences(case: Case, now: int | None = None) -> Fix | None:
-    now = now or case.count("max_num_seqs") or 256
+    engine = case.situation.engine()
+    now = now or case.count("max_num_seqs") or (engine.sequences if engine else 256)
     fewer = min(now // 2, 128) if now > 256 else now // 4 or now // 2
     if fewer < 1:
         return None
@@ -71,7 +84,8 @@ def fewer_sequences(case: Case, now: int | None = None) -> Fix | None:
 
 
 def smaller_batch(case: Case) -> Fix | None:
-    batch = case.count("max_num_batched_tokens")
+    engine = case.situation.engine()
+    batch = case.count("max_num_batched_tokens") or (engine.batched_tokens if engine else None)
     if case.setting("enable_chunked_prefill") is False and (length := case.count("max_model_len")):
         # Without chunked prefill, the batch is a whole prompt.
         half = max(length // 2, 1)
@@ -92,7 +106,11 @@ def smaller_batch(case: Case) -> Fix | None:
 
 def less_multimodal(case: Case, check: str = STARTS) -> Fix | None:
     modality = case.memory.encoder_modality
-    if modality is None or modality.value == "video":
+    if planned := lever_fix(case, "video" if modality and modality.value == "video" else "multimodal", check=check):
+        return planned
+    if modality is None:
+        return Fix("Lower --limit-mm-per-prompt, or the image size in --mm-processor-kwargs")
+    if modality.value == "video":
         return case.fix(
             "Leave video out of the profile run with --limit-mm-per-prompt",
             set={"limit_mm_per_prompt": {"video": 0}},
@@ -108,25 +126,25 @@ def less_multimodal(case: Case, check: str = STARTS) -> Fix | None:
 
 
 def more_gpus(case: Case) -> Fix:
-    needed = case.situation.fewest_gpus()
-    known = needed is not None and needed > case.world_size
-    count = needed if needed is not None and known else 2 * case.world_size
-    sizes = case.situation.valid_tp_sizes()
-    tensor = max((size for size in sizes if count % size == 0), default=count)
-    changes = {"tensor_parallel_size": tensor} | ({"pipeline_parallel_size": count // tensor} if tensor < count else {})
+    split, now = case.situation.smallest_split(), case.world_size
+    if split and split.tp * split.pp > now:
+        count, changes, basis = split.tp * split.pp, dict(split.args), ", the fewest that hold it (estimated)"
+    else:
+        tensor = next(
+            (size for size in case.situation.valid_tp_sizes() if size > case.tensor_parallel), 2 * case.tensor_parallel
+        )
+        count, changes, basis = tensor * now // case.tensor_parallel, {"tensor_parallel_size": tensor}, " or more"
     present = len(case.machine.gpus)
-    lacking = f"; this machine shows {present}" if 0 < present < count else ""
-    basis = ", the fewest that hold it (estimated)" if known else " or more"
+    selector = case.env("CUDA_VISIBLE_DEVICES")
+    is_hidden = selector is not None and len(selector.value.split(",")) < count <= present
     return case.fix(
-        f"Spread the weights over {count} GPUs{basis}, with --tensor-parallel-size {tensor}",
+        f"Spread the weights over {count} GPUs{basis}, with --tensor-parallel-size "
+        f"{changes.get('tensor_parallel_size', 1)}",
         set=changes,
-        cost=f"Needs {count} GPUs{lacking}",
+        env={"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(count)))} if is_hidden else None,
+        cost=f"Needs {count} GPUs" + (f"; this machine shows {present}" if 0 < present < count else ""),
         check='"Model loading took" appears',
     )
-
-
-def has_spare_gpus(case: Case) -> bool:
-    return len(case.machine.gpus) > case.world_size
 
 
 def expandable_segments(case: Case, unused: int) -> Fix:

@@ -32,6 +32,7 @@ SYMPTOMS = ("distributed.nccl_error",)
 OCCUPIED_SHARE = 1 / 3  # of the card, held by others, above which they are the cause
 CONSERVING = "https://docs.vllm.ai/en/latest/configuration/conserving_memory/"
 LIST_PROCESSES = "nvidia-smi --query-compute-apps=gpu_bus_id,pid,process_name,used_memory --format=csv"
+SETTLE_MEMORY = "Whether the GPU's memory was full at the time, which `vdiag record` shows."
 SETTLE_PHASE = "The lines before the error, or its traceback, which show the phase."
 
 
@@ -152,7 +153,8 @@ def gpu_occupied(case: Case, hit: Hit) -> Reading | None:
         )
     if _phase(case, hit) == "init_devices":
         return Reading(
-            "It ran out of memory while it set the GPU up, before any weights were loaded, so the card was already full.",
+            "It ran out of memory while it set the GPU up, before any weights were loaded, so the card was already "
+            "full.",
             share_fixes(case, 0, 1),
             _holders(case),
             "likely",
@@ -259,7 +261,8 @@ def profiling_oom(case: Case, hit: Hit) -> Reading | None:
     crowded = bool(memory.weights and oom.total and memory.weights.value > 0.88 * oom.total)
     what = "The multimodal encoder's dummy input" if encoder else "The dummy batch of the profile run"
     return Reading(
-        f"{what} did not fit. {weights}{oom.sentence()}There is no KV cache yet, so --gpu-memory-utilization cannot help.",
+        f"{what} did not fit. {weights}{oom.sentence()}There is no KV cache yet, so --gpu-memory-utilization cannot "
+        "help.",
         [
             fixes.less_multimodal(case) if encoder else None,
             fixes.more_gpus(case) if crowded else None,
@@ -274,12 +277,13 @@ def profiling_oom(case: Case, hit: Hit) -> Reading | None:
 @rule(
     "memory.cudagraph_oom",
     "The GPU ran out of memory for CUDA graphs or the KV cache",
-    about="The profile run passed, and then allocating the KV cache or capturing CUDA graphs did not fit. Graphs take "
-    "memory from outside the KV cache's budget, so the utilization must go down, not up.",
+    about="The profile run passed, and then allocating the KV cache or capturing CUDA graphs did not fit. Graphs are "
+    "captured in the memory that the KV cache leaves, so the utilization must go down, not up.",
     remedy="Lower --gpu-memory-utilization, or capture fewer graphs with --max-num-seqs. --enforce-eager also works, "
     "at a cost in decoding speed.",
     signs=OOM,
     explains=SYMPTOMS,
+    settle=SETTLE_MEMORY,
     references=[CONSERVING],
 )
 def cudagraph_oom(case: Case, hit: Hit) -> Reading | None:
@@ -303,6 +307,7 @@ def cudagraph_oom(case: Case, hit: Hit) -> Reading | None:
     remedy="Lower --gpu-memory-utilization to leave headroom, and lower --max-num-batched-tokens.",
     signs=OOM,
     explains=SYMPTOMS,
+    settle=SETTLE_MEMORY,
     references=[CONSERVING],
 )
 def runtime_oom(case: Case, hit: Hit) -> Reading | None:
@@ -332,5 +337,5 @@ def runtime_oom(case: Case, hit: Hit) -> Reading | None:
         ],
         [case.memory.kv_cache],
         None if phase else "possible",
-        SETTLE_PHASE,
+        "" if phase else SETTLE_PHASE,
     )

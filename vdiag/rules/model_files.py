@@ -7,7 +7,10 @@ from vdiag.rules.case import Case
 from vdiag.rules.rule import Hit, Reading, Sign, rule
 
 HUB_URL = r"huggingface\.co/(?:api/models/)?([\w.\-]{1,100}/[\w.\-]{1,100})"
-NAMED = r"(?:specified: |repo_name': |configuration of |config for |model weights with |file for )['`\"]?([^'`\"\s]{1,400})|: (\S{1,400}) (?:is not a local folder|does not appear to have)"
+NAMED = (
+    r"(?:specified: |repo_name': |configuration of |config for |model weights with "
+    r"|file for )['`\"]?([^'`\"\s]{1,400})|: (\S{1,400}) (?:is not a local folder|does not appear to have)"
+)
 
 
 def _model(case: Case, hit: Hit) -> str:
@@ -131,7 +134,8 @@ def download_failed(case: Case, hit: Hit) -> Reading | None:
 @rule(
     "model.not_found",
     "There is no model under that name or path",
-    about="The path does not exist where vLLM runs, the folder has no config.json or no weights, or the hub has no such "
+    about="The path does not exist where vLLM runs, the folder has no config.json or no weights, or the hub has no "
+    "such "
     "repository or revision. A path that does not exist is taken for a hub id, and fails as HFValidationError.",
     remedy="Check the spelling, and in a container the volume mount. The folder must hold config.json itself.",
     signs=[
@@ -173,7 +177,8 @@ def not_found(case: Case, hit: Hit) -> Reading:
             f"The path {model} {lacks}.",
             [
                 Fix(
-                    f"Check that the path is the folder with config.json and the weights{mount}. In a hub cache, that is snapshots/<hash>",
+                    f"Check that the path is the folder with config.json and the weights{mount}. In a hub cache, that "
+                    "is snapshots/<hash>",
                     f"ls -lL -- {shlex.quote(model)}",
                 )
             ],
@@ -192,7 +197,8 @@ def not_found(case: Case, hit: Hit) -> Reading:
 @rule(
     "model.corrupt_checkpoint",
     "A file of the checkpoint is damaged or missing",
-    about="A shard was cut short, is missing, or is a Git LFS pointer of a few hundred bytes in place of the real file.",
+    about="A shard was cut short, is missing, or is a Git LFS pointer of a few hundred bytes in place of the real "
+    "file.",
     remedy="Download the model again, or run git lfs pull in a clone.",
     signs=[
         "Error while deserializing header",
@@ -241,6 +247,7 @@ def corrupt_checkpoint(case: Case, hit: Hit) -> Reading | None:
         )
     missing = hit.find(r"missing|No such file")
     return Reading(
-        f"A file of the checkpoint is {'missing' if missing else 'cut short or damaged'}, as after an interrupted download or copy.",
+        f"A file of the checkpoint is {'missing' if missing else 'cut short or damaged'}, as after an interrupted "
+        "download or copy.",
         [again],
     )

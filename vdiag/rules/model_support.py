@@ -6,13 +6,17 @@ from vdiag.rules.case import Case
 from vdiag.rules.rule import Hit, Reading, Sign, rule
 
 SUPPORTED = "https://docs.vllm.ai/en/latest/models/supported_models.html"
-LOADER_FRAMES = r"load_weights|weight_loader|_load_module|load_(?:qkv|merged_column|row_parallel|column_parallel)_weight|_load_w(?:13|2)\b"
+LOADER_FRAMES = (
+    r"load_weights|weight_loader|_load_module|load_(?:qkv|merged_column|row_parallel|column_parallel)_weight"
+    r"|_load_w(?:13|2)\b"
+)
 
 
 @rule(
     "model.needs_remote_code",
     "The model needs --trust-remote-code",
-    about="The model's repository ships Python code for its config or tokenizer, which transformers runs only when told to.",
+    about="The model's repository ships Python code for its config or tokenizer, which transformers runs only when "
+    "told to.",
     remedy="Read that code, and pass --trust-remote-code.",
     signs=[
         "trust_remote_code=True` in LLM",
@@ -58,7 +62,8 @@ def needs_remote_code(case: Case, hit: Hit) -> Reading | None:
 def unsupported_architecture(case: Case, hit: Hit) -> Reading:
     name = (
         hit.group(
-            r"architectures? \[?'?(\w{1,100})'?\]? (?:are|is|was)|model type `([\w.\-]{1,100})`|implementation of '?(\w{1,100})|: (\w{1,100}) has no vLLM"
+            r"architectures? \[?'?(\w{1,100})'?\]? (?:are|is|was)|model type `([\w.\-]{1,100})`"
+            r"|implementation of '?(\w{1,100})|: (\w{1,100}) has no vLLM"
         )
         or "this architecture"
     )
@@ -82,7 +87,8 @@ def unsupported_architecture(case: Case, hit: Hit) -> Reading:
     if "does not recognize" in hit.text:
         installed = case.machine.packages.get("transformers")
         return Reading(
-            f"The installed transformers{f' ({installed.value})' if installed else ''} is older than the model type {name}.",
+            f"The installed transformers{f' ({installed.value})' if installed else ''} is older than the model type "
+            f"{name}.",
             [upgrade, case.install("Or upgrade transformers alone, if vLLM already has the model", "transformers")],
             [installed, case.version_seen],
         )
@@ -155,7 +161,8 @@ def weights_mismatch(case: Case, hit: Hit) -> Reading | None:
         )
     if method := hit.group(r"Cannot find the config file for (\w{1,40})"):
         return Reading(
-            f"--quantization {method} describes a checkpoint and does not quantise one, and this checkpoint is not {method}.",
+            f"--quantization {method} describes a checkpoint and does not quantise one, and this checkpoint is not "
+            f"{method}.",
             [drop, Fix(f"Or serve an {method} checkpoint of the model")],
         )
     what = (
@@ -164,12 +171,14 @@ def weights_mismatch(case: Case, hit: Hit) -> Reading | None:
         else "has tensors whose names or shapes the model does not expect"
     )
     return Reading(
-        f"The checkpoint {what}. It was probably quantised, merged or saved by a tool whose layout this vLLM does not read.",
+        f"The checkpoint {what}. It was probably quantised, merged or saved by a tool whose layout this vLLM does not "
+        "read.",
         [
             drop if case.asked_for("quantization") else None,
             Fix("Upgrade vLLM, which may know this checkpoint's format", "pip install --upgrade vllm"),
             Fix(
-                "Or use the publisher's own checkpoint, or one with a quantization made for vLLM, and check that every shard is there"
+                "Or use the publisher's own checkpoint, or one with a quantization made for vLLM, and check that "
+                "every shard is there"
             ),
         ],
     )

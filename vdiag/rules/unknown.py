@@ -24,6 +24,10 @@ def first_fault(case: Case) -> Failure | None:
     references=["https://docs.vllm.ai/en/latest/usage/troubleshooting.html"],
 )
 def unknown(case: Case, hit: Hit) -> Reading:
+    return read_unknown(case, hit)
+
+
+def read_unknown(case: Case, hit: Hit) -> Reading:
     failure = hit.failure
     settle = "The whole output (stdout and stderr), `vllm collect-env`, and `dmesg` from the time of the failure."
     record = Fix(

@@ -82,7 +82,8 @@ def verdict_from_json(data: Mapping[str, Any], name: str) -> Verdict:
     version = data.get("schema_version")
     if isinstance(version, int) and version > SCHEMA_VERSION:
         raise InputError(
-            f"{name}: this diagnosis has format {version}, and vdiag {VERSION} reads up to {SCHEMA_VERSION}; upgrade vdiag"
+            f"{name}: this diagnosis has format {version}, and vdiag {VERSION} reads up to {SCHEMA_VERSION}; upgrade "
+            "vdiag"
         )
     try:
         runs = tuple(map(_read_run, data["runs"]))

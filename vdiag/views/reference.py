@@ -55,3 +55,9 @@ def reference(rules: Iterable[Rule]) -> str:
         "\n\n".join([INTRODUCTION + "\n" + "\n".join(["| Id | Meaning |", "|---|---|", *rows]), *map(rule_page, rules)])
         + "\n"
     )
+
+
+if __name__ == "__main__":
+    from vdiag.rules.catalogue import all_rules
+
+    print(reference(rule for _, rule in sorted(all_rules().items())), end="")

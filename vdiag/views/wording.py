@@ -1,7 +1,7 @@
 """The words that the terminal and Markdown views share."""
 
 from vdiag.facts.finding import RunVerdict, Verdict
-from vdiag.facts.ledger import Ledger, Term
+from vdiag.facts.ledger import Amount, Ledger, Term
 from vdiag.facts.lines import Line
 from vdiag.facts.run import Phase
 from vdiag.facts.units import GIB
@@ -71,16 +71,21 @@ def other_runs(verdict: Verdict) -> str:
         f"{run.cause or run.outcome}{f' (line {run.first.number})' if run.first else ''}" for run in verdict.runs[-5:]
     ]
     cut = ", because the last is cut off" if verdict.lead is not verdict.last else ""
-    return f"{len(verdict.runs)} runs; this is run {shown}{cut}. {'The last five' if len(verdict.runs) > 5 else 'In order'}: {', '.join(last)}."
+    listed = "The last five" if len(verdict.runs) > 5 else "In order"
+    return f"{len(verdict.runs)} runs; this is run {shown}{cut}. {listed}: {', '.join(last)}."
 
 
 def ledger_sentence(ledger: Ledger) -> str:
     terms = [
-        f"{TERMS[term]} {'about ' if amount.bounds else ''}{amount.size / GIB:.{0 if amount.bounds and amount.size > 10 * GIB else 2}f} ({amount.basis})"
-        for term, amount in ledger.terms
-        if term != "outside_budget"
+        f"{TERMS[term]} {_gib(amount)} ({amount.basis})" for term, amount in ledger.terms if term != "outside_budget"
     ]
     return f"GiB per GPU: {', '.join(terms)}" if len(terms) > 1 else ""
+
+
+def _gib(amount: Amount) -> str:
+    if amount.bounds is None:
+        return f"{amount.size / GIB:.2f}"
+    return f"about {amount.size / GIB:.{0 if amount.size > 10 * GIB else 1}f}"
 
 
 def place(line: Line, several_files: bool) -> str:

@@ -1,15 +1,16 @@
 """Tells real faults from wrappers and from errors that a program survived, and folds the repeats."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from vdiag.facts.run import PHASES, Failure, Phase, Record
 from vdiag.parsers.vllm_log.phases import Step, phase_of_frames
+from vdiag.parsers.vllm_log.records import is_plain
 from vdiag.parsers.vllm_log.tracebacks import CUT_OFF, DEATH, Raised
 
-MAX_FAILURES = 400  # distinct ones per run; half from its start and half from its end
+MAX_FAILURES = 400  # distinct ones per run
 MAX_REPEATS = 64
 
 # These say only that something else failed.
@@ -22,7 +23,8 @@ WRAPPER = re.compile(
     r"|Worker failed with error|Worker \d{1,5} failed to initialize|Call to \w{1,60} method failed|ChildFailedError"
     r"|Error executing method|Invocation of \w{1,60} method failed|Error in model execution|output_handler failed"
     r"|Failed to load model - not enough|^RuntimeError: cancelled$|CancelledError|SystemExit|ExceptionGroup"
-    r"|Application (?:startup|shutdown) failed|RayTaskError|ActorDiedError|RayActorError|^ChildProcessError: worker died"
+    r"|Application (?:startup|shutdown) failed|RayTaskError|ActorDiedError|RayActorError"
+    r"|^ChildProcessError: worker died"
     r"|^(?:BrokenPipeError|EOFError: ?$|EOFError$|ConnectionResetError: \[Errno 104\])|MQLLMEngine terminated"
     r"|Error in (?:chat )?completion stream generator|Exception in ASGI application|^Dumping "
     r"|^terminate called(?: after throwing an instance of '[^']{1,80}'| without an active exception| recursively)$"
@@ -57,7 +59,8 @@ REQUEST_FRAME = re.compile(r"starlette|fastapi|uvicorn/protocols|serving_\w{1,30
 # Logged at ERROR by code that goes on.
 HARMLESS = re.compile(
     r"retrying \d|Retrying in|Error retrieving (?:file list|safetensors)|NVLink detection|Cannot use FA version"
-    r"|Failed to import Triton kernels|Failed to load plugin|Error saving model info|Unable to register cu(?:FFT|DNN|BLAS)"
+    r"|Failed to import Triton kernels|Failed to load plugin|Error saving model info|Unable to register cu(?:FFT|DNN"
+    r"|BLAS)"
     r"|pip's dependency resolver|^Error with model|metrics exporter agent|is part of \w{1,80}\.\w{1,40}'s signature"
 )
 FATAL_TO_SERVER = re.compile(r"CUDA|NCCL|HIP|ddress already in use|attempting to bind")
@@ -81,41 +84,65 @@ def build_failures(
     shutdown = next((step.position for step in steps if step.phase == "shutdown"), None)
     requests = {item.chain for item in raised if is_request_error(item)}
     roles = [_role(item, records, steps, ready, shutdown, item.chain in requests) for item in raised]
-    deaths = [
-        item.position
+    real = [item for item, role in zip(raised, roles, strict=True) if role != "handled"]
+    death = next((item.position for item in real if _is_death(item)), None)
+    quoted = _quoted([item for item, role in zip(raised, roles, strict=True) if role == "fault"], records, steps)
+
+    def is_survived(item: Raised) -> bool:
+        if served is not None and item.position < served and (death is None or death > served):
+            return True
+        return ready is not None and death is None and _is_aside(item, records[item.position])
+
+    failures = (
+        _failure(item, records, "handled" if item.position in quoted or is_survived(item) else role, ready)
         for item, role in zip(raised, roles, strict=True)
-        if role != "handled" and (DEATH.search(item.parts[0]) or ENGINE_DEAD.search(f"{item.type} {item.parts[0]}"))
-    ]
+    )
+    return _within_limit(_folded(failures))
+
+
+def _is_death(item: Raised) -> bool:
+    return bool(DEATH.search(item.parts[0]) or ENGINE_DEAD.search(f"{item.type} {item.parts[0]}"))
+
+
+def _quoted(faults: Sequence[Raised], records: Sequence[Record], steps: Sequence[Step]) -> set[int]:
+    """Bare errors that people put above a log or in the comments under it, where the log has a fault of its own."""
+    own = [item.position for item in faults if item.frames or not is_plain(records[item.position])]
+    if not own:
+        return set()
+    start = steps[0].position if steps and steps[0].position < own[0] else 0
+    # Prose has been blanked, and an empty line has no text.
+    comments = (
+        at
+        for at in range(own[-1], len(records))
+        if is_plain(records[at]) and not records[at].message and records[at].line.text.strip()
+    )
+    end = next(comments, len(records))
+    return {item.position for item in faults if not start <= item.position < end}
+
+
+def _folded(failures: Iterable[Failure]) -> list[Failure]:
+    """One failure for each exception, whichever ranks printed it and whatever numbers it holds."""
     folded: dict[tuple[str, str, bool], Failure] = {}
-    for item, role in zip(raised, roles, strict=True):
-        record = records[item.position]
-        survived = served is not None and item.position < served and (not deaths or deaths[0] > served)
-        # A bare ERROR line from a server that neither died nor printed a traceback did not end it.
-        aside = ready is not None and not deaths and _is_aside(item, record)
-        failure = _failure(item, records, "handled" if survived or aside else role, ready)
-        key = (item.type.rpartition(".")[2], VARIABLE_PARTS.sub("#", item.parts[0][:300]), failure.role == "handled")
+    for failure in failures:
+        gist = VARIABLE_PARTS.sub("#", failure.message[:300].partition("\n")[0])
+        key = (failure.type.rpartition(".")[2], gist, failure.role == "handled")
         first = folded.setdefault(key, failure)
         if first is not failure and len(first.repeats) < MAX_REPEATS:
             # The copy that has frames, or the rest of the message, says more.
-            better = (
-                failure
-                if (bool(failure.frames), len(failure.lines) > 1) > (bool(first.frames), len(first.lines) > 1)
-                else first
-            )
-            other = first.record if better is failure else record
-            folded[key] = replace(better, repeats=(*first.repeats, other), chain=first.chain)
-    failures = list(folded.values())
-    if len(failures) > MAX_FAILURES:
-        real = [failure for failure in failures if failure.role != "handled"]
-        kept = {
-            id(failure)
-            for failure in (*real[: MAX_FAILURES // 2], *failures[: MAX_FAILURES // 4], *failures[-MAX_FAILURES // 4 :])
-        }
-        failures = [failure for failure in failures if id(failure) in kept]
-    return tuple(failures)
+            kept, other = sorted((first, failure), key=lambda copy: (not copy.frames, len(copy.lines) == 1))
+            folded[key] = replace(kept, repeats=(*first.repeats, other.record), chain=first.chain)
+    return list(folded.values())
+
+
+def _within_limit(failures: list[Failure]) -> tuple[Failure, ...]:
+    real = [failure for failure in failures if failure.role != "handled"]
+    quarter = MAX_FAILURES // 4
+    kept = {id(failure) for failure in (*real[: 2 * quarter], *failures[:quarter], *failures[-quarter:])}
+    return tuple(failure for failure in failures if len(failures) <= MAX_FAILURES or id(failure) in kept)
 
 
 def _is_aside(item: Raised, record: Record) -> bool:
+    """Whether a server that did not die can have gone on after this."""
     if item.parts[0] == CUT_OFF:
         return True
     if item.frames or not record.level:

@@ -20,34 +20,86 @@ class Milestone(NamedTuple):
 
 
 MILESTONES = (
-    Milestone(("API server version", "vLLM server version", "█  version", "█ version", "non-default args: ", "args: Namespace(", "Resolved architecture"), "configure"),
-    Milestone(("LLM engine (v", "distributed_init_method=", "vLLM is using nccl==", "Started a local Ray", "Connecting to existing Ray"), "init_devices"),
-    Milestone(("Starting to load model", "Loading model from scratch", "Loading safetensors", "checkpoint shards:"), "load_weights"),
+    Milestone(
+        (
+            "API server version",
+            "vLLM server version",
+            "█  version",
+            "█ version",
+            "non-default args: ",
+            "args: Namespace(",
+            "Resolved architecture",
+        ),
+        "configure",
+    ),
+    Milestone(
+        (
+            "LLM engine (v",
+            "distributed_init_method=",
+            "vLLM is using nccl==",
+            "Started a local Ray",
+            "Connecting to existing Ray",
+        ),
+        "init_devices",
+    ),
+    Milestone(
+        ("Starting to load model", "Loading model from scratch", "Loading safetensors", "checkpoint shards:"),
+        "load_weights",
+    ),
     Milestone(("Time spent downloading weights",), "load_weights", "download", rf": {NUMBER} seconds"),
     Milestone(("Model loading took", "Loading model weights took"), "profile"),
     Milestone(("Starting torch.compile",), "compile"),
     Milestone(("Dynamo bytecode transform time",), "compile", "compile", rf"time: {NUMBER} s"),
     Milestone(("torch.compile took", "torch.compile takes"), "profile", "compile", rf"t(?:akes|ook) {NUMBER} s"),
-    Milestone(("Available KV cache memory", "KV cache size: ", "# GPU blocks", "# cuda blocks", "for KV Cache as specified"), "kv_cache"),
-    Milestone(("Capturing CUDA graph", "Capturing cudagraphs", "Capturing a cudagraph", "Capturing the model for CUDA"), "graph_capture"),
+    Milestone(("Compiling a graph for general shape takes", "Compiling a graph for dynamic shape takes"), "profile"),
+    Milestone(
+        ("Available KV cache memory", "KV cache size: ", "# GPU blocks", "# cuda blocks", "for KV Cache as specified"),
+        "kv_cache",
+    ),
+    Milestone(
+        ("Capturing CUDA graph", "Capturing cudagraphs", "Capturing a cudagraph", "Capturing the model for CUDA"),
+        "graph_capture",
+    ),
     Milestone(("Graph capturing finished",), "warm_up", "graph_capture", rf"finished in {NUMBER} secs"),
     Milestone(("Warming up model for the compilation",), "warm_up"),
-    Milestone(("init engine (profile", "Starting vLLM API server", "Starting vLLM server on", "Started server process"), "start_server"),
-)  # fmt: skip
+    Milestone(("init engine (profile",), "start_server"),
+    Milestone(("Starting vLLM API server", "Starting vLLM server on", "Started server process"), "start_server"),
+)
 LITERALS = frozenset(literal for milestone in MILESTONES for literal in milestone.literals)
 
 # What a frame's function says about the phase. The first row that any frame matches counts.
 FRAME_PHASES: tuple[tuple[Phase, re.Pattern[str]], ...] = (
     ("download", re.compile(r"download_weights_from_hf|snapshot_download")),
-    ("load_weights", re.compile(r"_?load_model|load_weights|create_weights|process_weights_after_loading|_?initialize_model")),
+    (
+        "load_weights",
+        re.compile(r"_?load_model|load_weights|create_weights|process_weights_after_loading|_?initialize_model"),
+    ),
     ("graph_capture", re.compile(r"capture_model|_capture_cudagraphs|profile_cudagraph_memory|capture_(?:begin|end)")),
     ("profile", re.compile(r"profile_run|determine_available_memory|determine_num_available_blocks")),
-    ("warm_up", re.compile(r"compile_or_warm_up_model|_dummy_sampler_run|_dummy_pooler_run|kernel_warmup|warmup_kernels")),
-    ("kv_cache", re.compile(r"_?(?:allocate|initialize|init)_kv_cache(?:_tensors)?|_?check_enough_kv_cache_memory|get_kv_cache_configs?|raise_if_cache_size_invalid|_init_cache_engine")),
-    ("init_devices", re.compile(r"init_device|init_(?:worker_)?distributed_environment|initialize_ray_cluster|init_process_group")),
+    (
+        "warm_up",
+        re.compile(r"compile_or_warm_up_model|_dummy_sampler_run|_dummy_pooler_run|kernel_warmup|warmup_kernels"),
+    ),
+    (
+        "kv_cache",
+        re.compile(
+            r"_?(?:allocate|initialize|init)_kv_cache(?:_tensors)?|_?check_enough_kv_cache_memory"
+            r"|get_kv_cache_configs?|raise_if_cache_size_invalid|_init_cache_engine"
+        ),
+    ),
+    (
+        "init_devices",
+        re.compile(r"init_device|init_(?:worker_)?distributed_environment|initialize_ray_cluster|init_process_group"),
+    ),
     ("configure", re.compile(r"create_engine_config|create_model_config|parse_args")),
-    ("serving", re.compile(r"run_busy_loop|_process_engine_step|step_with_batch_queue|engine_step|step_async|run_engine_loop|_run_engine|output_handler|wake_up|generate|create_(?:chat_)?completion")),
-)  # fmt: skip
+    (
+        "serving",
+        re.compile(
+            r"run_busy_loop|_process_engine_step|step_with_batch_queue|engine_step|step_async|run_engine_loop"
+            r"|_run_engine|output_handler|wake_up|generate|create_(?:chat_)?completion"
+        ),
+    ),
+)
 
 
 def phase_of_frames(frames: Sequence[Frame]) -> Phase | None:

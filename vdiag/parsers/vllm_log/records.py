@@ -17,7 +17,8 @@ PROCESS = re.compile(
 )
 # Whatever stands before one of vLLM's own prefixes is a wrapper, even one that the reader does not know.
 OWN_PREFIX = re.compile(
-    r"\([A-Z_][\w:.]{0,80} (?:rank=\d{1,5} )?pid=\d{1,9}(?:\)|, ip=)|^\w{1,80} pid=\d{1,9}\)|^\(pid=\d|\((?:raylet|autoscaler)|\[(?:rank|default)\d{1,5}\]:|(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) \d\d-\d\d \d\d:"
+    r"\([A-Z_][\w:.]{0,80} (?:rank=\d{1,5} )?pid=\d{1,9}(?:\)|, ip=)|^\w{1,80} pid=\d{1,9}\)|^\(pid=\d|\((?:raylet"
+    r"|autoscaler)|\[(?:rank|default)\d{1,5}\]:|(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) \d\d-\d\d \d\d:"
 )
 LONGEST_WRAPPER = 200
 TORCH_RANK = re.compile(r" ?\[(?:rank|default)(\d{1,5})\]: ?")  # [rank0]:
@@ -44,9 +45,12 @@ _LEVELS = {"I": "INFO", "W": "WARNING", "WARN": "WARNING", "E": "ERROR", "F": "C
 
 # What people write and programs do not: a first person, a greeting, a question, an issue's title.
 PROSE = re.compile(
-    r"(?<![\w/.\-'])(?:I(?:'m|'ve|'d|’m|’ve)? [a-z]|[Mm]y [a-zA-Z]|[Oo]ur [a-z]|[Ww]e(?:'re|'ve| are| have| got| get| see"
-    r"| saw| had| tried| hit| were| ran| use| keep| thought)\b|[Tt]hanks?\b|[Aa]nyone\b|[Ss]omeone\b|[Ss]ame (?:here|error|issue|problem)"
-    r"|[Yy]esterday|\b(?:[Ii]t|[Tt]his|server|vLLM) (?:fails|crashes|dies|hangs|used to|happens? (?:again|every))\b|[Ll]ast (?:week|night|time)|[Mm]aybe\b|IMO\b)"
+    r"(?<![\w/.\-'])(?:I(?:'m|'ve|'d|\u2019m|\u2019ve)? [a-z]|[Mm]y [a-zA-Z]|[Oo]ur [a-z]|[Ww]e(?:'re|'ve| are| have"
+    r"| got| get| see"
+    r"| saw| had| tried| hit| were| ran| use| keep| thought)\b|[Tt]hanks?\b|[Aa]nyone\b|[Ss]omeone\b|[Ss]ame (?:here"
+    r"|error|issue|problem)"
+    r"|[Yy]esterday|\b(?:[Ii]t|[Tt]his|server|vLLM) (?:fails|crashes|dies|hangs|used to|happens? (?:again|every))\b"
+    r"|[Ll]ast (?:week|night|month)|[Mm]aybe\b|IMO\b)"
     r"|^ {0,3}(?:\[(?:Bug|Usage|Installation|Misc|Feature|Performance|Doc)\]|#{1,4} |@\w|(?:Hi|Hello|Hey)\b)"
     r"|^[A-Z][a-z]{1,12} [^:]{10,400}\?$"
 )

@@ -51,7 +51,8 @@ BACKGROUND = re.compile(
 MIN_FROZEN_SAMPLES = 3
 
 LITERALS = frozenset(
-    {*READY, *SHUTDOWNS, *(wait for wait, _ in WAITS), *failures.REJECTIONS, "Finished server process", "Processed prompts:"}
+    {*READY, *SHUTDOWNS, *(wait for wait, _ in WAITS), *failures.REJECTIONS}
+    | {"Finished server process", "Processed prompts:"}
     | tracebacks.LITERALS | settings.LITERALS | memory_lines.LITERALS | phases.LITERALS | pace.LITERALS
 )  # fmt: skip
 
@@ -164,7 +165,7 @@ def build_run(stretch: Stretch) -> Run | None:
 
 
 def _with_lead_in(records: Sequence[Record], first: int) -> int:
-    """Native libraries and Python's warnings print plain lines. The run begins after the prose or the prompt before them."""
+    """Native libraries and Python's warnings print plain lines, so a run begins at the prompt or after the prose."""
     earliest = first
     for position in range(first - 1, max(first - MAX_LEAD_IN, 0) - 1, -1):
         record = records[position]

@@ -94,7 +94,8 @@ AFTER_CONFIG: tuple[_Row, ...] = (
     ("filesystem", "Filesystem type for checkpoints", r"checkpoints: ([\w.\-]{1,30}?)\. ", str),
 )
 BACKENDS = (
-    ("attention", " backend", r"^Using (?!.{0,60}(?:MoE|MOE|[Vv]i[Tt]|GEMM|Mamba|prefill|cache|Transformers|Marlin|mxfp|MXFP|all-reduce))"
+    ("attention", " backend",
+     r"^Using (?!.{0,60}(?:MoE|MOE|[Vv]i[Tt]|GEMM|Mamba|prefill|cache|Transformers|Marlin|mxfp|MXFP|all-reduce))"
      r"(?:AttentionBackendEnum\.)?([\w /]{1,40}?)(?: attention)? backend(?:\.$| on V1| out of| \(selected)"),
     ("moe", "MoE backend", r"^Using '?([\w.]{1,40})'? (?:\w{1,20} )?MoE backend"),
     ("moe", " MoE", r"^Using '?([\w.]{1,40})'? backend for \w{1,20} MoE"),
@@ -120,7 +121,8 @@ TIMINGS = (
 LITERALS = frozenset(
     {*ARGUMENTS, ENGINE_CONFIG, BACKEND_TABLE, "out of potential backends", "Using Flash", "Using Triton"}
     | {row[0] for row in VERSIONS}
-    | {row[1] for row in (*BEFORE_CONFIG, *AFTER_CONFIG, *TIMINGS)}
+    | {row[1] for row in (*BEFORE_CONFIG, *AFTER_CONFIG)}
+    | {row[1] for row in TIMINGS}
 )
 
 

@@ -12,7 +12,8 @@ MAX_FRAMES = 300
 
 TRACEBACK = "Traceback (most recent call last)"
 CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
-# File "core.py", line 9, in run   and IPython's   File ~/core.py:9, in Core.run(self)   and rich's   │ /core.py:9 in run │
+# File "core.py", line 9, in run   and IPython's   File ~/core.py:9, in Core.run(self)   and rich's   │ /core.py:9 in
+# run │
 FRAME = re.compile(
     r'File "?([^"]{1,1000})", line \d{1,9}(?:,? in (\S{1,200}))?'
     r"|(?:File |│ )(\S{1,1000}\.py):\d{1,9},? in (?:\w{1,100}\.)?([\w<>]{1,200})"
@@ -35,7 +36,8 @@ ANY_EXCEPTION = re.compile(
 # How shells, compilers, C++ runtimes, launchers and Docker report that something failed.
 NATIVE_ERROR = re.compile(
     r"^(?:[\w./\-]{1,200}(?: [a-z]{1,20})?(?::\d{1,6}){0,2}: (?:fatal )?error: |(?:ERROR|FATAL|error|fatal):? "
-    r"|Value error, |Assertion failed, |terminate called |what\(\):|Fatal Python error|!!!!!!! Segfault|docker: |Error response from daemon"
+    r"|Value error, |Assertion failed, |terminate called |what\(\):|Fatal Python error|!!!!!!! Segfault|docker: "
+    r"|Error response from daemon"
     r"|nvidia-container-cli: |Failed to initialize NVML|NVIDIA-SMI has failed|(?:ptxas|nvcc) fatal"
     r"|(?:CUDA|Cuda|HIP|NCCL|cuBLAS) [Ee]rror|Failed: Cuda error|Memory access fault by GPU|LLVM ERROR"
     r"|(?:[\w./\-]{1,200}: (?:line \d{1,6}: {1,9}\d{1,9} )?|\[\d\]\+? {1,4}(?:\d{1,9} )?)?"
@@ -64,7 +66,10 @@ DEATHS = (
 )
 DEATH = re.compile("|".join(map(re.escape, DEATHS)))
 INLINE_EXCEPTION = re.compile(rf"(?P<type>[A-Z]\w{{0,60}}(?:{_ENDINGS}))\(['\"](?P<message>.*)")  # V0 logs a repr
-SHELL_PROMPT = re.compile(r"(?:\([\w.\-]{1,60}\) )?(?:\[?[\w.\-]{1,60}@[\w.\-]{1,80}[: ][^$#]{0,200})?[$#❯](?: |$)")
+SHELL_PROMPT = re.compile(
+    r"(?:\([\w.\-]{1,60}\) )?(?:\[?[\w.\-]{1,60}@[\w.\-]{1,80}[: ][^$#]{0,200})?[$#\u276f](?: |$)"
+)
+REMARK = re.compile(r" (?:is|was) what (?:I|we) | (?:I|we) (?:get|got|see|saw|had) ")  # ValueError: x is what I get
 IGNORED = ("Exception ignored ", "--- Logging error ---", "Exception in thread")
 
 LITERALS = frozenset(
@@ -199,7 +204,7 @@ def _read_raised(speaker: _Speaker, record: Record, text: str, position: int) ->
         match = ANY_EXCEPTION.match(text)
     if match is None and (record.level in ("ERROR", "CRITICAL") or (is_plain(record) and not speaker.frames)):
         match = INLINE_EXCEPTION.match(text)
-    if match and (speaker.frames or not is_prose(record)):
+    if match and (speaker.frames or not (is_plain(record) and REMARK.search(text))):
         return Raised(position, match["type"], [match["message"] or ""], [position])
     if speaker.expects_code or not text or is_prose(record):
         return None
