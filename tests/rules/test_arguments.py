@@ -96,6 +96,7 @@ def test_recorded_refusals_are_corrected(name, ending):
 def test_without_a_command_the_fix_says_what_to_replace():
     finding = verdict_on("vllm: error: unrecognized arguments: --guided-decoding-backend xgrammar").root_cause
     assert "removed in vLLM 0.12.0" in finding.explanation
+    assert "gives no vLLM version" in finding.explanation
     assert (
         finding.fixes[0].summary
         == """Replace --guided-decoding-backend with --structured-outputs-config '{"backend":"xgrammar"}'."""
@@ -128,6 +129,11 @@ def test_on_a_known_release_one_fix_mends_what_would_fail_next():
 def test_a_parser_that_does_not_suit_the_tokenizer_can_be_dropped(flags, message):
     finding = verdict_on(f"vllm serve m {flags}", raised(message)).root_cause
     assert (finding.id, finding.fixes[-1].command) == (ID, "vllm serve m")
+
+
+def test_a_refused_restart_after_a_healthy_run_is_a_bad_argument():
+    served = 'INFO:     127.0.0.1:1 - "POST /v1/completions HTTP/1.1" 200 OK'
+    assert verdict_on(served, USAGE + "vllm: error: unrecognized arguments: --swap-space 4").cause == ID
 
 
 def test_a_flag_of_a_later_release_offers_the_upgrade():

@@ -98,7 +98,8 @@ _ENGINE_CLASSES = (
     settle="The full command, and `vllm --version`.",
 )
 def bad_argument(case: Case, hit: Hit) -> Reading | None:
-    if hit.failure is not None and hit.failure.phase == "serving":
+    is_restart = hit.sign.literal.startswith("error: ")  # argparse refuses before a new run logs its first line
+    if hit.failure is not None and hit.failure.phase == "serving" and not is_restart:
         return None  # a request's parameters, not the launch's
     if "tcp://" in hit.text and ("VLLM_PORT" in hit.text or hit.in_frames("vllm/envs")):
         return _service_link(hit)
@@ -130,6 +131,8 @@ def _from_refusal(case: Case, hit: Hit) -> Reading | None:
         return _as_stated(case, hit)
     problems = _with_those_in_command(problems, case, hit, version)
     explanation = " ".join(dict.fromkeys(problem.message for problem in problems[:5]))
+    if case.release is None and any(problem.edit for problem in problems):
+        explanation += f" The input gives no vLLM version, so the fix is written for {version}."
     assumed = replace(case, given_version=version)
     fixes = [*argument_fixes(assumed, problems), _library_fix(hit)]
     lines = [case.launch_line(flags.flag_of(problem.name), problem.name) for problem in problems if problem.name]
