@@ -104,3 +104,16 @@ def test_each_known_issue_refines_causes_that_exist_and_has_a_source():
         assert set(issue.causes) <= set(all_rules()), issue.id
         assert issue.signature
         assert all(link.startswith("https://github.com/") for link in issue.links or [""]), issue.id
+
+
+def test_a_command_that_differs_from_the_log_still_lends_its_variables():
+    finding = example("wrong-gpu", ("--kv-cache-dtype fp8", "--kv-cache-dtype fp8_e5m2")).root_cause
+    assert (finding.id, finding.confidence) == ("device.wrong_gpu", "certain")
+    assert all(part in finding.fixes[0].command for part in ("CUDA_VISIBLE_DEVICES=1", "--kv-cache-dtype fp8"))
+    assert "e5m2" not in finding.fixes[0].command
+
+
+def test_without_a_command_the_larger_card_is_likely_the_one_meant():
+    finding = example("wrong-gpu", ("CUDA_VISIBLE_DEVICES=1 vllm serve", "./start.sh")).root_cause
+    assert (finding.id, finding.confidence) == ("device.wrong_gpu", "likely")
+    assert "CUDA_VISIBLE_DEVICES=1" in finding.fixes[0].command

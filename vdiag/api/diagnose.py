@@ -92,5 +92,6 @@ def diagnose(*inputs: str | os.PathLike[str], command: str | None = None, anonym
     verdict = judge(gather(inputs, command, anonymize))
     if is_empty(verdict.incident) and verdict.last.cause is None:
         names = ", ".join("standard input" if given == "-" else os.fspath(given) for given in inputs)
-        raise InputError(f"{names}: no log line, error, launch command or machine output found")
+        why = f" ({verdict.incident.notes[0].rstrip('.')})" if verdict.incident.notes else ""
+        raise InputError(f"{names}: no log line, error, launch command or machine output found{why}")
     return Diagnosis(verdict)

@@ -132,9 +132,19 @@ class Case:
         return self.stated_utilization or (default_utilization(self.release) if self.release else 0.9)
 
     def env(self, name: str) -> Seen[str] | None:
-        if self.launch and name in self.launch.env:
-            return Seen(self.launch.env[name], self.launch_line(name) or Line("command", None, self.launch.text))
+        launch = self.environment_source
+        if launch and name in launch.env:
+            line = next((line for line in launch.lines if name in line.text), Line("command", None, launch.text))
+            return Seen(launch.env[name], line)
         return self.machine.env.get(name)
+
+    @cached_property
+    def environment_source(self) -> Launch | None:
+        """The log's arguments beat a pasted command that differs, but only the command shows variables and image."""
+        if self.launch is None or self.launch.form != "logged":
+            return self.launch
+        same_model = (launch for launch in reversed(self.incident.launches) if launch.args.get("model") == self.model)
+        return next(same_model, None)
 
     def launch_line(self, *words: str) -> Line | None:
         lines = self.launch.lines if self.launch else ()
@@ -229,13 +239,17 @@ class Case:
         changed = rewrite(self.launch or blank(self.model), edit, self.version)
         if not changed.changed:
             return Fix(summary, cost=cost, check=check)
+        source = self.environment_source
+        if self.launch and source and source is not self.launch:
+            changed = rewrite(self.launch, replace(edit, env={**source.env, **edit.env}), self.version)
         return Fix(summary, changed.text, changed.form, cost, check)
 
     def install(self, summary: str, *requirements: str, cost: str = "", check: str = "") -> Fix:
         """A fix that installs packages. For vLLM itself in its own image, it changes the image."""
         version = requirements[0].partition("vllm==")[2]
-        if version and self.launch and self.launch.container:
-            fix = self.fix(summary, Edit(image_version=version), cost=cost, check=check)
-            if fix.command:
-                return fix
+        launch = self.environment_source
+        if version and launch and launch.container:
+            changed = rewrite(launch, Edit(image_version=version), self.version)
+            if changed.changed:
+                return Fix(summary, changed.text, changed.form, cost, check)
         return Fix(summary, f"pip install --upgrade {shlex.join(requirements)}", cost=cost, check=check)

@@ -46,6 +46,9 @@ def _meant_and_used(case: Case) -> tuple[Gpu, Gpu, Line] | None:
         [part.strip() for part in selector.split(",")] if selector else [str(rank) for rank in range(case.world_size)]
     )
     meant = [card for card in cards if str(card.index) in wanted]
+    if selector is None and case.environment_source is None and case.world_size == 1:
+        # With no command to go by, nobody means the small card for a model that does not fit on it.
+        meant = sorted(cards, key=lambda card: card.memory_total or 0)[-1:]
     others = [card for card in cards if card not in meant]
     if not meant or not others:
         return None
@@ -95,7 +98,7 @@ def _find_wrong_gpu(case: Case) -> Hit | None:
 def order_fix(case: Case, indices: str) -> Fix:
     return case.fix(
         "Make CUDA number the GPUs as nvidia-smi does, with CUDA_DEVICE_ORDER=PCI_BUS_ID",
-        env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
+        env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} | ({} if case.env(SELECTOR) or indices == "0" else {SELECTOR: indices}),
         check=f'"Model loading took" appears, and nvidia-smi shows the memory in use on GPU {indices}',
     )
 
@@ -137,7 +140,7 @@ def wrong_gpu(case: Case, hit: Hit) -> Reading | None:
         card: next((full for full in full_names if full.startswith(card.name.rstrip("."))), card.name)
         for card in (meant, used)
     }
-    chosen = f"{SELECTOR}={selector.value}" if selector else "The first GPU"
+    chosen = f"{SELECTOR}={selector.value}" if selector else f"GPU {meant.index}, probably the one meant,"
     size = f" ({size_text(meant.memory_total)})" if meant.memory_total else ""
     got = f"has {size_text(total.value)}: that is" if total else "is"
     return Reading(

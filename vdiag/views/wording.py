@@ -54,7 +54,7 @@ def subject(run: RunVerdict) -> str:
 def without_cause(run: RunVerdict) -> str:
     """What to say in place of a root cause."""
     if run.outcome == "ready":
-        return "It came up, and the log shows no crash."
+        return "It came up, and the log shows no crash." if run.first else "Its metrics show that it is up."
     if run.first is None:
         return "There is no log in this input. Add one, or check a launch with `vdiag preflight`."
     return (

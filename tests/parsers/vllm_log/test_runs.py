@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rules.logs import ENGINE, died, incident_of, info, loaded, oom, start, traceback, up
+from tests.rules.logs import API, ENGINE, died, incident_of, info, loaded, oom, start, traceback, up
 from vdiag.facts.lines import value_of
 from vdiag.facts.units import GIB
 from vdiag.rules.judge import judge
@@ -135,3 +135,17 @@ def test_a_phase_that_is_logged_at_its_end_is_dated_back():
         6,
         2,
     ]
+
+
+def test_a_server_that_fails_after_its_engine_is_up_has_failed():
+    engine = start() + loaded() + info("init engine (profile, create kv cache, warmup model) took 2.00 s")
+    stop = info("[shutdown] EngineCore: trigger received signal=SIGTERM")
+    error = traceback("ZeroDivisionError: x", "api_server.py:init_app_state", "chat/serving.py:__init__", process=API)
+    assert run_of(engine + stop + error).outcome == "failed"
+    assert run_of(engine + info("Starting vLLM server on http://0.0.0.0:8000", API) + stop + error).outcome == "failed"
+
+
+def test_an_embedding_applications_own_server_is_not_vllms_start():
+    host = "INFO:     Started server process [1]\nINFO:     Application startup complete.\n"
+    run = run_of(host + start().split("\n", 2)[2] + loaded())
+    assert (run.outcome, run.phase) == ("incomplete", "profile")

@@ -81,7 +81,8 @@ def find_starts(records: Sequence[Record], raised: Sequence[Raised], inside: set
                 progress = _Progress()
             progress.said.setdefault(mark, set()).add(record.process)
         elif PROGRESS.search(record.message[:200]):
-            progress.advanced = True
+            # An application that embeds vLLM starts its own server first.
+            progress.advanced |= bool(progress.said) or "Application" not in record.message
         elif (progress.raised or progress.advanced) and "vllm" in record.message and _is_relaunch(record):
             starts.append(position)
             progress = _Progress()

@@ -56,6 +56,7 @@ REJECTIONS = (
 )
 REJECTION = re.compile("|".join(map(re.escape, REJECTIONS)))
 REQUEST_FRAME = re.compile(r"starlette|fastapi|uvicorn/protocols|serving_\w{1,30}\.py|/serving\.py|tool_parser")
+STARTING = frozenset({"run_server", "run_server_worker", "init_app_state", "build_app", "lifespan", "from_engine_args"})
 # Logged at ERROR by code that goes on.
 HARMLESS = re.compile(
     r"retrying \d|Retrying in|Error retrieving (?:file list|safetensors)|NVLink detection|Cannot use FA version"
@@ -70,10 +71,11 @@ Role = Literal["fault", "wrapper", "handled"]
 
 
 def is_request_error(raised: Raised) -> bool:
-    if ENGINE_DEAD.search(raised.type):
+    is_starting = phase_of_frames(raised.frames) not in (None, "serving")
+    if ENGINE_DEAD.search(raised.type) or is_starting or any(frame.function in STARTING for frame in raised.frames):
         return False
     return bool(REJECTION.search(f"{raised.type} {raised.parts[0]}")) or any(
-        REQUEST_FRAME.search(frame.path) for frame in raised.frames
+        REQUEST_FRAME.search(frame.path) and frame.function != "__init__" for frame in raised.frames
     )
 
 

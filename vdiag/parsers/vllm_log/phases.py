@@ -65,6 +65,7 @@ MILESTONES = (
     Milestone(("init engine (profile",), "start_server"),
     Milestone(("Starting vLLM API server", "Starting vLLM server on", "Started server process"), "start_server"),
 )
+ENGINE_STARTS = ("Initializing a V1 LLM", "Initializing a V0 LLM", "Initializing an LLM", "Starting to load model")
 LITERALS = frozenset(literal for milestone in MILESTONES for literal in milestone.literals)
 
 # What a frame's function says about the phase. The first row that any frame matches counts.
@@ -130,10 +131,11 @@ class Step(NamedTuple):
 def find_steps(records: Sequence[Record], said: Statements, ends: Sequence[tuple[int, Phase]]) -> dict[str, list[Step]]:
     """The run's changes of phase under "", and under a process's name the ones that it logged itself."""
     steps: dict[str, list[Step]] = {"": []}
+    loading = min((at for literal in ENGINE_STARTS for at in said.positions(literal)), default=-1)
     for index, milestone in enumerate(MILESTONES):
         firsts: dict[str, int] = {}
         for position in sorted(at for literal in milestone.literals for at in said.positions(literal)):
-            if records[position].level != "ERROR":
+            if records[position].level != "ERROR" and (milestone.begins != "start_server" or position > loading):
                 firsts.setdefault("", position)
                 firsts.setdefault(records[position].process, position)
         for process, position in firsts.items():

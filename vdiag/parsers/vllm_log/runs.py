@@ -116,11 +116,13 @@ def build_run(stretch: Stretch) -> Run | None:
     ready = _ready(records, said, raised, stretch.traffic)
     ends: list[tuple[int, Phase]] = []
     if ready is not None:
-        complete = next(said.positions(READY[0]), None)
+        complete = next((at for at in said.positions(READY[0]) if at >= ready), None)
         ends.append((max(ready, 0) if complete is None else complete, "serving"))
         stops = (at for literal in SHUTDOWNS for at in said.positions(literal))
         stop = min((at for at in stops if at > ready and SHUTDOWN.match(records[at].message)), default=None)
-        if stop is not None:
+        # A server that fails between its engine and its socket shuts the engine down first, and says why last.
+        is_binding = complete is None and ready >= 0 and any(sign in records[ready].message for sign in READY[2:])
+        if stop is not None and (not is_binding or stretch.traffic.responses):
             ends.append((stop, "shutdown"))
     steps = phases.find_steps(records, said, ends)
     logged = [position for position, record in enumerate(records) if not is_plain(record)]
@@ -181,11 +183,16 @@ def _ready(
     records: Sequence[Record], said: Statements, raised: Sequence[tracebacks.Raised], traffic: Traffic
 ) -> int | None:
     """The position of the first sign that it came up; -1 stands before a paste that begins while it serves."""
+    # An application that embeds vLLM can have its own server up before the engine starts.
+    loading = max(
+        (at for literal in phases.ENGINE_STARTS for at in said.positions(literal) if records[at].level != "ERROR"),
+        default=-1,
+    )
     signs = [
         at
         for literal in READY
         for at in said.positions(literal)
-        if not is_plain(records[at]) or records[at].message.startswith(literal)
+        if at > loading and (not is_plain(records[at]) or records[at].message.startswith(literal))
     ]
     if signs:
         return min(signs)
