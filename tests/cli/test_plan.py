@@ -50,6 +50,12 @@ def test_a_launch_that_does_not_fit_exits_with_1_and_its_way_out_fits(cli, plann
     assert planned("--gpu", "4090", "--", *shlex.split(command))[1]["fits"]
 
 
+def test_the_way_out_is_one_that_holds_across_the_range(cli):
+    _, out, _ = cli("plan", "qwen3-32b", "--gpu", "A100 40GB", "--", "-tp", "2")
+    assert "then it probably fits" in next(line for line in out.splitlines() if "--max-num-seqs 64" in line)
+    assert "--max-model-len" in next(line for line in out.splitlines() if line.startswith("vllm serve"))
+
+
 def test_weights_too_large_for_any_lever_get_the_number_of_gpus(cli):
     _, out, _ = cli("plan", "llama-3.3-70b", "--gpu", "4090")
     assert "It takes 8 of these GPUs" in out

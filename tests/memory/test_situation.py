@@ -110,7 +110,7 @@ def test_before_a_launch_the_weights_and_the_fewest_gpus_are_estimated():
         None, parse_command("vllm serve meta-llama/Llama-3.3-70B-Instruct"), machine_of("NVIDIA L40S", 46068)
     )
     assert before.weights().size / GIB == pytest.approx(131.5, abs=0.2)
-    assert (before.forecast().fits, before.fewest_gpus()) == (False, 4)
+    assert (before.forecast().fits, before.smallest_split().tp) == (False, 4)
 
 
 def test_a_model_beyond_one_node_gets_pipeline_stages():
@@ -126,7 +126,7 @@ def test_the_checkpoints_size_stands_in_for_weights_that_never_loaded():
         {"model": "/model"},
         "Filesystem type for checkpoints: EXT4. Checkpoint size: 61.02 GiB. Available RAM: 99.00 GiB.",
     )
-    assert situation_of(log, machine_of("NVIDIA GeForce RTX 4090", 24564)).fewest_gpus() == 4
+    assert situation_of(log, machine_of("NVIDIA GeForce RTX 4090", 24564)).smallest_split().tp == 4
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,6 @@ NO_FLASHINFER_SAMPLER: Release = (0, 11, 1)  # before it, an installed FlashInfe
 COMPILE_COPIES_EMBEDDING: Release = (0, 12)
 FEWER_PADDING_LAYERS: Release = (0, 12)
 CHUNKED_CACHE: Release = (0, 14)
-ASYNC_SCHEDULING: Release = (0, 14)
 ALIGNED_STATES: Release = (0, 15)
 TRITON_SAMPLER: Release = (0, 17)
 FUSED_ALL_REDUCE: Release = (0, 17)

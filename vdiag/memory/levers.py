@@ -35,6 +35,7 @@ class Lever:
     concurrency: float | None  # requests of full length afterwards
     factor: float | None  # how many times as many requests of today's length the cache then holds
     fits: bool  # whether the launch then starts
+    marginal: bool = False  # the other end of the range would say otherwise
 
 
 def changes(setup: Setup, engine: Engine, sequences: int, encoder: str = "") -> Iterator[Change]:
@@ -158,14 +159,7 @@ def _lever(setup: Setup, now: Forecast, change: Change, what_if: Callable[[Args]
     if not helps and change.name != "length" and not (change.name == "kv_dtype" and now.layout is None):
         return None
     amount = _gain(now, after, gain, exact=change.name == "utilization") if gain >= _WORTH_SAYING else None
-    return Lever(
-        *change,
-        amount,
-        after.kv_tokens,
-        after.max_concurrency,
-        factor,
-        after.fits,
-    )
+    return Lever(*change, amount, after.kv_tokens, after.max_concurrency, factor, after.fits, after.marginal)
 
 
 def _gain(now: Forecast, after: Forecast, gain: int, exact: bool) -> Amount:

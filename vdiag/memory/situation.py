@@ -138,10 +138,6 @@ class Situation:
                 return split
         return None
 
-    def fewest_gpus(self) -> int | None:
-        split = self.smallest_split()
-        return None if split is None else split.tp * split.pp
-
     def levers(self) -> tuple[Lever, ...]:
         now = self.forecast()
         if now is None:

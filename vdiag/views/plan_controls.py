@@ -6,7 +6,7 @@ from typing import Any
 
 from vdiag.knowledge import gpus
 from vdiag.memory.answer import Question
-from vdiag.memory.engine import modality_count
+from vdiag.memory.engine import AUTO_LENGTH, modality_count
 from vdiag.memory.forecast import Forecast
 from vdiag.memory.levers import text_only_args
 from vdiag.views.controls import Choice, Chosen, Control, Slider, Toggle
@@ -16,7 +16,11 @@ _LONGEST_OFFERED = 2**20
 
 
 def _numbers(name: str, label: str, value: int, others: Iterable[int]) -> Choice:
-    return Choice(name, label, value, tuple((f"{number:,}", number) for number in sorted({value, *others})))
+    return Choice(name, label, value, tuple((_shown(number), number) for number in sorted({value, *others})))
+
+
+def _shown(number: int) -> str:
+    return "auto" if number == AUTO_LENGTH else f"{number:,}"
 
 
 def _lengths(now: Forecast) -> list[int]:
@@ -26,7 +30,7 @@ def _lengths(now: Forecast) -> list[int]:
 
 def gpu_choice(question: Question, chosen: Chosen) -> Choice:
     card = question.situation.setup.gpu
-    own = (f"{card.name}, as in the evidence" if card.cuda_total else "Choose one", "")
+    own = (f"{card.name}, as given" if card.cuda_total else "Choose one", "")
     return Choice("gpu", "GPU", chosen.get("gpu", ""), (own, *((gpu.name, gpu.name) for gpu in gpus.known_gpus())))
 
 
@@ -46,7 +50,7 @@ def _as_it_is(question: Question, now: Forecast) -> dict[str, Any]:
     )
     return {
         "gpu_memory_utilization": engine.utilization,
-        "max_model_len": now.max_model_len,
+        "max_model_len": AUTO_LENGTH if setup.args.get("max_model_len") == AUTO_LENGTH else now.max_model_len,
         "max_num_seqs": engine.sequences,
         "max_num_batched_tokens": engine.batched_tokens,
         "tensor_parallel_size": engine.tp,

@@ -99,7 +99,9 @@ def verdict_section(question: Question, chosen: Chosen) -> Iterator[Block]:
 def ledger_section(question: Question, chosen: Chosen) -> Iterator[Block]:
     forecast = _as_given(question).forecast
     ledger, total = forecast.ledger, question.situation.setup.gpu.cuda_total
-    others = [(amount.size, term) for term, amount in ledger.terms if term not in ("weights", "kv_cache")]
+    others = [
+        (amount.size, term) for term, amount in ledger.terms if term not in ("weights", "kv_cache", "outside_budget")
+    ]
     size, term = max(others) if others else (0, ledger.terms[0][0])
     shares = f"Of {size_text(total)}, the weights take {size_text(forecast.weights.size)}"
     left = (
@@ -108,7 +110,7 @@ def ledger_section(question: Question, chosen: Chosen) -> Iterator[Block]:
         else "no KV cache is left"
     )
     largest = f" The largest other part is {theme.TERM_NAMES[term]!r}: {size_text(size)}." if size else ""
-    is_lopsided = term != "outside_budget" and size > max(forecast.kv_cache.size, 4 * GIB)
+    is_lopsided = size > max(forecast.kv_cache.size, 4 * GIB)
     yield html.answer(f"{shares} and {left}.{largest}", status="warn" if is_lopsided else "info")
     yield ledger_figure(ledger)
     yield ledger_table(ledger)
@@ -124,8 +126,15 @@ def _lever_table(result: Answer) -> Markup:
         spread = html.unbroken(words.range_text(lever.gain) or lever.gain.basis) if lever.gain else None
         factor = None if lever.factor is None else f"{lever.factor:,.2f}x"
         flag = html.tag("span", html.code(result.question.flags(lever.set)), class_="vd-unbroken")
-        enough = " Then it fits." if lever.fits and not result.forecast.fits else ""
-        return [flag, gain, spread, factor, tokens, lever.cost + enough]
+        outcome = words.outcome_text(lever, result.forecast)
+        return [
+            flag,
+            gain,
+            spread,
+            factor,
+            tokens,
+            f"{lever.cost} {words.sentence(outcome)}" if outcome else lever.cost,
+        ]
 
     header = ["Flag", "GiB per GPU", "Range", "Capacity", "KV cache tokens", "Cost"]
     return html.table(header, map(row, result.levers), numeric=[1, 3, 4])

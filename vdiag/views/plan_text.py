@@ -84,9 +84,9 @@ def _prints(answer: Answer) -> Iterator[str]:
 
 def _levers(answer: Answer) -> Iterator[str]:
     for number, lever in enumerate(answer.levers):
-        enough = "; then it fits" if lever.fits and not answer.forecast.fits else ""
+        effect = "; ".join(filter(None, [words.gain_text(lever), words.outcome_text(lever, answer.forecast)]))
         label, flags = "" if number else "Levers", answer.question.flags(lever.set)
-        yield f"{label:<{_MARGIN}}{flags:<36} {words.gain_text(lever)}{enough}"
+        yield f"{label:<{_MARGIN}}{flags:<36} {effect}"
         yield from _wrapped("", lever.cost, margin=_MARGIN + 4)
 
 

@@ -89,6 +89,11 @@ def gain_text(lever: Lever) -> str:
     return ", ".join(parts) or "not known without the model's config"
 
 
+def outcome_text(lever: Lever, now: Forecast) -> str:
+    """Empty unless this lever alone makes a launch fit."""
+    return f"then it {'probably ' * lever.marginal}fits" if lever.fits and not now.fits else ""
+
+
 def goal_sentences(answer: Answer, goal: Goal) -> Iterator[str]:
     wanted = f"{goal.users:,} x {goal.context:,} tokens"
     if goal.best is None:
@@ -129,7 +134,8 @@ def way_out(answer: Answer) -> tuple[str, str] | None:
     if goal is not None:
         route = goal.more_gpus
         return None if route is None else (f"On {route.forecast.engine.gpus} GPUs", question.command(route.args))
-    if lever := min((lever for lever in answer.levers if lever.fits), key=lambda lever: lever.price, default=None):
+    enough = [lever for lever in answer.levers if lever.fits]
+    if lever := min(enough, key=lambda lever: lever.price + 5 * lever.marginal, default=None):
         return lever.summary, question.command(lever.set)
     if split := answer.smallest_split:
         return f"It takes {split.tp * split.pp} of these GPUs to hold it, with a short context", question.command(
