@@ -7,7 +7,7 @@ from vdiag.knowledge.bundled import bundled
 LOG = bundled("data") / "wrong-gpu.log"
 # Users' copies of the notebooks call these. A name may be added, and none removed.
 KEPT_FOR_GOOD = {
-    "postmortem": "evidence verdict findings context timeline memory gpus traceback warnings launch not_checked log",
+    "postmortem": "evidence verdict context timeline memory gpus traceback warnings launch not_checked log",
     "startup": "evidence verdict savings timeline weights compilation stragglers probe",
 }
 

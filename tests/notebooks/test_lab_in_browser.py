@@ -128,6 +128,9 @@ def test_the_postmortem_follows_a_paste_a_control_a_path_and_an_upload(browser, 
         page.get_by_role("button", name="Choose files").click()
     chooser.value.set_files(DATA / "shared-memory.log")
     expect(card).to_contain_text("kernel.shared_memory_exceeded")
+    page.locator(".vd-card .vd-line .vd-at").first.click()
+    expect(page.locator(".vd-target")).to_contain_text("FLASHINFER_B12X")
+    expect(page.locator(".vd-target")).to_be_in_viewport()
     assert visit.requests == []
 
 

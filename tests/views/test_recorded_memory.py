@@ -1,7 +1,7 @@
 from datetime import datetime
 
 from tests.views.sections import Page, example, judged
-from vdiag.facts.recording import MemorySample, Recording
+from vdiag.facts.recording import Ending, MemorySample, Recording
 from vdiag.facts.units import GIB
 from vdiag.views.recorded_memory import recorded_memory, thinned
 from vdiag.views.sections import as_html
@@ -22,6 +22,12 @@ def test_the_peak_is_named_and_the_phases_begin_where_the_log_does(tmp_path):
 
 def test_phases_are_left_out_when_the_clocks_disagree(tmp_path):
     assert "shapes" not in shown(tmp_path, datetime(2026, 7, 2, 9, 19, 48)).figures[0]["layout"]
+
+
+def test_a_kill_is_marked_on_both_figures():
+    killed = Recording("vllm serve m", datetime(2026, 7, 2), SAMPLES, ending=Ending(137, 301, "SIGKILL"))
+    marks = [figure["layout"]["annotations"][0] for figure in Page(as_html(recorded_memory(killed, None))).figures]
+    assert [(mark["x"], mark["text"]) for mark in marks] == [(301, "SIGKILL")] * 2
 
 
 def test_thinning_keeps_a_spike_of_one_sample():

@@ -40,11 +40,5 @@ def report(
             settings["inputs"] = hand_over(inputs, Path(scratch))
         if anonymize:
             settings["anonymize"] = True
-        try:
-            render(notebook, settings, target)
-        except InputError as error:
-            message = str(error)
-            for folder in Path(scratch).iterdir():
-                message = message.replace(f"{folder}{os.sep}", "")
-            raise InputError(message) from None
+        render(notebook, settings, target, unsaid=[str(folder) for folder in Path(scratch).iterdir()])
     return target

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 
 from markupsafe import Markup, escape
 
@@ -110,7 +111,7 @@ def _explorer(lines: Sequence[Line], verdict: Verdict, shown: RunVerdict) -> tup
         rows.append((*where, html.clip(line.text, MAX_CHARACTERS), *facets, *folding, cited.get(line, [])))
     data = json.dumps({"files": list(files), "rows": rows}, separators=(",", ":"))
     filters = _filters([records[lines[at]] for at in kept if lines[at] in records], shown)
-    listing = html.tag("div", class_="vd-log", tabindex="0")
+    listing = html.tag("div", class_="vd-log", tabindex="0", style=html.gutter(lines))
     return html.tag("div", filters, listing, class_="vd-explorer", data_log=data), len(kept)
 
 
@@ -123,7 +124,7 @@ def log_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
     lines = [line for line in every if words.lower() in line.text.lower()] if words else every
     explorer, held = _explorer(lines, verdict, picked(verdict, chosen))
     files = list(dict.fromkeys(line.file for line in every))
-    source = html.code(files[0]) if len(files) == 1 else f"{len(files)} files"
+    source = html.code(PurePath(files[0]).name) if len(files) == 1 else f"{len(files)} files"
     yield html.answer(f"{len(every):,} {'line was' if len(every) == 1 else 'lines were'} kept from ", source, ".")
     if held < len(lines):
         yield html.note(f"The explorer holds {held:,} of them: the evidence, each kind of line, and both ends.")

@@ -175,6 +175,11 @@ def line_number(line: Line) -> Markup:
     return tag("span", str(line.number), class_="vd-at", title=where, data_file=line.file, data_line=line.number)
 
 
+def gutter(lines: Iterable[Line]) -> str:
+    """The style that aligns these lines' numbers."""
+    return f"--vd-gutter:{max((len(str(line.number)) for line in lines), default=0) + 1}ch"
+
+
 def log_lines(lines: Iterable[Line], marked: Iterable[Line] = (), gaps: bool = False) -> Markup:
     """Numbered lines of evidence. Files are named where there are several, and `gaps` shows where lines are skipped."""
     shown, highlighted = list(lines)[:MAX_ROWS], set(marked)
@@ -187,7 +192,7 @@ def log_lines(lines: Iterable[Line], marked: Iterable[Line] = (), gaps: bool = F
             rows.append(tag("div", "⋯", class_="vd-gap"))
         kind = "vd-line vd-marked" if line in highlighted else "vd-line"
         rows.append(tag("div", line_number(line), tag("code", clip(line.text)), class_=kind))
-    return tag("div", *rows, class_="vd-log") if rows else Markup()
+    return tag("div", *rows, class_="vd-log", style=gutter(shown)) if rows else Markup()
 
 
 def _labelled(pairs: Iterable[tuple[str, str]]) -> Markup:

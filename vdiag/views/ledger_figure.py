@@ -9,6 +9,8 @@ from vdiag.facts.ledger import Amount, Ledger, Term
 from vdiag.facts.units import GIB, size_text
 from vdiag.views import html, theme
 
+_HATCHING = {"derived": "dots mark what is derived", "estimated": "stripes mark an estimate"}
+
 
 def _range_text(amount: Amount) -> str:
     return "" if amount.bounds is None else f"{amount.bounds[0] / GIB:,.2f} to {amount.bounds[1] / GIB:,.2f} GiB"
@@ -77,4 +79,6 @@ def ledger_table(ledger: Ledger) -> Markup:
     rows = [row(html.swatch(theme.TERM_COLORS[term], theme.TERM_NAMES[term]), amount) for term, amount in ledger.terms]
     if ledger.total is not None:
         rows.append(row(html.tag("b", "GPU total"), ledger.total))
-    return html.table(["Per GPU", "GiB", "Basis", "Line", "Note"], rows, numeric=[1, 3])
+    marks = [words for basis, words in _HATCHING.items() if any(amount.basis == basis for _, amount in ledger.terms)]
+    key = html.note(f"In the figure, {' and '.join(marks)}.") if marks else ""
+    return html.table(["Per GPU", "GiB", "Basis", "Line", "Note"], rows, numeric=[1, 3]) + key

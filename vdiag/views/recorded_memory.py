@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from plotly.graph_objects import Figure
 
-from vdiag.facts.recording import Recording
+from vdiag.facts.recording import Ending, Recording
 from vdiag.facts.run import Run
 from vdiag.facts.units import GIB, size_text
 from vdiag.rules.startup.analysis import head_start, leading_spans
@@ -48,7 +48,7 @@ def _shade_phases(figure: Figure, recording: Recording, run: Run) -> bool:
     return True
 
 
-def _figure(series: dict[str, list[Point]], title: str, capacities: set[int]) -> Figure:
+def _figure(series: dict[str, list[Point]], title: str, capacities: set[int], ending: Ending | None) -> Figure:
     figure = theme.figure(x="Seconds from the launch", y=title, height=270, showlegend=True)
     for at, (name, points) in enumerate(series.items()):
         seconds, sizes = zip(*thinned(points), strict=True)
@@ -62,6 +62,10 @@ def _figure(series: dict[str, list[Point]], title: str, capacities: set[int]) ->
         )
     for capacity in capacities:
         figure.add_hline(capacity / GIB, line={"color": theme.INK, "width": 1}, annotation_text=size_text(capacity))
+    if ending is not None and ending.code:
+        label = theme.plain(ending.signal or f"Exit {ending.code}")
+        line = {"color": theme.STATUS_COLORS["bad"], "width": 2, "dash": "dot"}
+        figure.add_vline(ending.seconds, line=line, annotation_text=label, annotation_position="bottom left")
     return figure.update_yaxes(rangemode="tozero")
 
 
@@ -83,14 +87,14 @@ def recorded_memory(recording: Recording, run: Run | None) -> Iterator[Block]:
         yield html.answer(
             f"The recorded GPU memory peaked at {size_text(size)}, on {name}, after {seconds_text(when)}."
         )
-        figure = _figure(gpus, "GiB of GPU memory in use", set(recording.gpu_totals.values()))
+        figure = _figure(gpus, "GiB of GPU memory in use", set(recording.gpu_totals.values()), recording.ending)
         shaded = run is not None and _shade_phases(figure, recording, run)
         yield figure
     if host:
         if resident:
             when, size = max(resident, key=lambda point: point[1])
             yield html.answer(f"The command's host memory peaked at {size_text(size)}, after {seconds_text(when)}.")
-        figure = _figure(host, "GiB of host memory", set())
+        figure = _figure(host, "GiB of host memory", set(), recording.ending)
         shaded = run is not None and _shade_phases(figure, recording, run)
         yield figure
     if shaded:

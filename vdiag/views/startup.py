@@ -23,6 +23,7 @@ from vdiag.views.timeline import process_name, seconds_text, timeline_figure
 
 _DEFAULT_PATIENCE = 600  # seconds: a Deployment's progressDeadlineSeconds, and VLLM_ENGINE_READY_TIMEOUT_S
 _MAX_POINTS = 400
+_SHORTEST_CURVE = 5  # a progress bar counts whole seconds
 _REPORTED = {
     "download": "Download",
     "read_weights": "Reading weights",
@@ -167,7 +168,7 @@ def timeline_section(shown: _Shown) -> Iterator[Block]:
     for gap in startup.gaps:
         during = f" {wording.DURING[gap.phase]}" if gap.phase else ""
         lines = html.log_lines(html.shortened(line, 240) for line in (gap.before, gap.after))
-        yield html.folded(f"The log is silent for {seconds_text(gap.seconds)}{during}", lines)
+        yield html.folded(f"{seconds_text(gap.seconds)} pass between two lines{during}", lines)
 
 
 def _progress_figure(load: WeightLoad) -> Figure:
@@ -205,7 +206,7 @@ def weights_section(shown: _Shown) -> Iterator[Block]:
         lost = seconds_text(sum(stall.lost for stall in load.stalls))
         sentence += f" {html.counted(len(load.stalls), 'stall')} (shaded) cost {lost}."
     yield html.answer(sentence, status="warn" if load.stalls else "info")
-    if len(load.progress) > 2:
+    if len(load.progress) > 2 and load.progress[-1].seconds >= _SHORTEST_CURVE:
         yield _progress_figure(load)
     stated = (load.filesystem and load.filesystem.line, load.size and load.size.line, load.seconds.line)
     yield html.log_lines(sorted({line for line in stated if line}, key=lambda line: line.number or 0))

@@ -7,7 +7,7 @@ from plotly.graph_objects import Figure
 
 from vdiag.facts.lines import value_of
 from vdiag.facts.run import PHASES, Failure, Phase, Run
-from vdiag.rules.startup.analysis import AFTER_STARTUP
+from vdiag.rules.startup.analysis import AFTER_STARTUP, timed_spans
 from vdiag.views import theme
 
 MAX_PROCESSES = 24
@@ -39,18 +39,18 @@ def process_name(process: str) -> str:
 
 def origin(run: Run) -> datetime | None:
     """The time from which the timeline counts."""
-    first = next((record.time for record in run.records if record.time), None)
-    return min(filter(None, (first, *(span.start for span in run.spans))), default=None)
+    return min((each.start for each in timed_spans(run)), default=None)
 
 
 def failure_time(run: Run, failure: Failure) -> datetime | None:
-    """A bare traceback has no time of its own, and takes the last one before it."""
-    time = None
-    for record in run.records:
-        time = record.time or time
-        if record.line == failure.record.line:
-            break
-    return failure.record.time or time
+    """A bare error has no time of its own. It takes that of an error logged right after it, or else the last one."""
+    if failure.record.time:
+        return failure.record.time
+    at = next((at for at, record in enumerate(run.records) if record.line == failure.record.line), len(run.records))
+    following = next((record for record in run.records[at:] if record.time), None)
+    if following and following.level == "ERROR":
+        return following.time
+    return next((record.time for record in reversed(run.records[:at]) if record.time), None)
 
 
 def _onlookers(run: Run, rows: list[str]) -> set[str]:
@@ -73,15 +73,9 @@ def timeline_figure(run: Run, failure: Failure | None = None) -> Figure | None:
     """None when the log's times cover no stretch."""
     zero = origin(run)
     bars = [
-        _Bar(
-            span.process,
-            span.phase,
-            (span.start - zero).total_seconds(),
-            (span.end - zero).total_seconds(),
-            span.first.number,
-        )
-        for span in run.spans
-        if zero and span.start and span.end
+        _Bar(span.process, span.phase, (start - zero).total_seconds(), (stop - zero).total_seconds(), span.first.number)
+        for span, start, stop in timed_spans(run)
+        if zero
     ]
     end = max((bar.end for bar in bars), default=0)
     if zero is None or end <= 0:
@@ -89,7 +83,7 @@ def timeline_figure(run: Run, failure: Failure | None = None) -> Figure | None:
     started = max((bar.end for bar in bars if bar.phase not in AFTER_STARTUP), default=0)
     edge = min(end, started * (1 + _SERVING_SHARE)) if started else end
     rows = _rows(bars, failure.record.process if failure else None)
-    title = "Seconds from the first line" + (f" (cut: the log goes on to {seconds_text(end)})" if edge < end else "")
+    title = "Seconds" + (f" (cut: the log goes on to {seconds_text(end)})" if edge < end else "")
     figure = theme.figure(x=title, height=135 + 28 * len(rows), barmode="overlay")
     for phase in PHASES:
         own = [bar for bar in bars if bar.phase == phase and bar.process in rows and bar.start < min(bar.end, edge)]

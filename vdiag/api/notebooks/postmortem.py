@@ -15,7 +15,6 @@ NOTEBOOK = Notebook(
     load=load,
     sections={
         "verdict": findings.verdict_section,
-        "findings": findings.findings_section,
         "context": findings.context_section,
         "timeline": resources.timeline_section,
         "memory": resources.memory_section,

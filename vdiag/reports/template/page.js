@@ -1,6 +1,6 @@
 // What a report has and a notebook does not: a list of sections, and a form for print.
 
-const PRINT_WIDTH = 680; // CSS pixels inside the margins of an A4 sheet
+const PRINT_WIDTH = 850; // CSS pixels inside the margins of an A4 sheet, at the zoom of page.css
 
 const links = [...document.querySelectorAll(".prose h2")].map((heading, at) => {
   heading.id = `section-${at + 1}`;
@@ -9,9 +9,6 @@ const links = [...document.querySelectorAll(".prose h2")].map((heading, at) => {
 if (links.length > 2) document.querySelector("nav").append(...links);
 
 addEventListener("beforeprint", () => {
-  const closed = [...document.querySelectorAll("details:not([open])")];
-  closed.forEach((details) => (details.open = true));
-  addEventListener("afterprint", () => closed.forEach((details) => (details.open = false)), { once: true });
   for (const place of document.querySelectorAll(".js-plotly-plot")) {
     place.style.setProperty("--print-zoom", Math.min(1, PRINT_WIDTH / place.querySelector("svg").clientWidth));
   }

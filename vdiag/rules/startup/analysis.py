@@ -1,7 +1,9 @@
 """Account for a start-up's time."""
 
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
 from itertools import pairwise, takewhile
+from typing import NamedTuple
 
 from vdiag.facts.ledger import Amount
 from vdiag.facts.lines import Seen
@@ -32,15 +34,23 @@ _STRAGGLER_SECONDS = 10
 _STRAGGLER_SHARE = 0.05  # of the whole start-up
 _GAP_SECONDS, _MAX_GAPS = 15, 3
 _LONGEST_IMPORT = 900  # a longer gap after a recording's start means that the two clocks differ
+_LONGEST_LOAD = 86_400
+
+
+class TimedSpan(NamedTuple):
+    span: Span
+    start: datetime
+    end: datetime
 
 
 def analyse(run: Run, launched: datetime | None = None) -> Startup:
     """`launched` is when the command was started, which only a recording knows."""
-    stages = _stages(run, launched)
+    spans = leading_spans(run)
+    from_the_start = bool(spans) and spans[0].span.phase in ("import", "configure")
+    stages = _stages(spans, (head_start(run, launched) or 0) if from_the_start else 0)
     total = sum(stage.seconds for stage in stages)
     arrivals = pace.read_arrivals(run)
     too_late = max(_STRAGGLER_SECONDS, _STRAGGLER_SHARE * total)
-    from_the_start = bool(stages) and stages[0].phase in ("import", "configure")
     return Startup(
         stages=stages,
         whole=from_the_start and run.ready is not None,
@@ -64,35 +74,40 @@ def head_start(run: Run, launched: datetime | None) -> float | None:
     return max(gap, 0) if -1 <= gap <= _LONGEST_IMPORT else None
 
 
-def leading_spans(run: Run) -> list[tuple[Span, datetime, datetime]]:
-    """The spans of the process that was there first. It waits for all the others, so its time is the run's."""
-    timed = [(span, span.start, span.end) for span in run.spans if span.start and span.end]
+def timed_spans(run: Run) -> list[TimedSpan]:
+    """The spans that have times, and before them what the log only implies."""
+    timed = [TimedSpan(span, span.start, span.end) for span in run.spans if span.start and span.end]
     if not timed:
         return []
-    leader = min(timed, key=lambda each: each[1])[0].process
-    return [each for each in timed if each[0].process == leader and each[0].phase not in AFTER_STARTUP]
-
-
-def _stages(run: Run, launched: datetime | None) -> tuple[Stage, ...]:
-    spans = leading_spans(run)
-    if not spans:
-        return ()
-    parts = [Stage(span.phase, (end - start).total_seconds(), span.first) for span, start, end in spans]
+    earliest, begin, _ = min(timed, key=lambda each: each.start)
     first = next((record for record in run.records if record.time), run.records[0])
-    if parts[0].phase in ("import", "configure") and first.time:
-        before = max((spans[0][1] - first.time).total_seconds(), 0) + (head_start(run, launched) or 0)
-        parts.insert(0, Stage("import", before, first.line))
-    elif (loaded := run.timings.get("load_model")) and parts[0].phase != "init_devices":
+    loaded = run.timings.get("load_model")
+    loaded_at = next((record.time for record in run.records if loaded and record.line == loaded.line), None)
+    if earliest.phase in ("import", "configure") and first.time and first.time < begin:
+        timed.insert(0, TimedSpan(replace(earliest, phase="import", first=first.line), first.time, begin))
+    elif loaded and loaded_at and loaded.value < _LONGEST_LOAD:
         # An excerpt can begin after the weights did, yet say how long they took.
-        seen = sum(part.seconds for part in parts if part.phase in ("download", "load_weights"))
-        parts.insert(0, Stage("load_weights", max(loaded.value - seen, 0), loaded.line))
+        began = loaded_at - timedelta(seconds=round(loaded.value))
+        if began < begin - timedelta(seconds=1) and earliest.phase != "init_devices":
+            timed.insert(0, TimedSpan(replace(earliest, phase="load_weights", first=loaded.line), began, begin))
+    return timed
+
+
+def leading_spans(run: Run) -> list[TimedSpan]:
+    """The start-up of the process that was there first. It waits for all the others, so its time is the run's."""
+    timed = timed_spans(run)
+    leader = min(timed, key=lambda each: each.start).span.process if timed else None
+    return [each for each in timed if each.span.process == leader and each.span.phase not in AFTER_STARTUP]
+
+
+def _stages(spans: list[TimedSpan], unlogged_imports: float) -> tuple[Stage, ...]:
+    parts = [Stage(span.phase, (end - start).total_seconds(), span.first) for span, start, end in spans]
+    parts += [Stage("import", unlogged_imports, span.first) for span, _, _ in spans[:1]]
     stages = []
     for phase in PHASES:
         own = [part for part in parts if part.phase == phase]
         if seconds := sum(part.seconds for part in own):
             stages.append(Stage(phase, seconds, own[0].line))
-    if parts[0].phase in ("import", "configure") and not (stages and stages[0].phase in ("import", "configure")):
-        stages.insert(0, Stage("configure", 0, spans[0][0].first))
     return tuple(stages)
 
 
@@ -112,7 +127,10 @@ def _weights(run: Run) -> WeightLoad | None:
     progress = pace.read_progress(run)
     finished = bool(progress) and progress[-1].done == progress[-1].total
     by_bar = Seen(float(progress[-1].seconds), progress[-1].line) if progress else None
-    reported = run.timings.get("read_weights") or (None if finished else _without_download(run))
+    loaded = _without_download(run)
+    # A loader that only maps the files fills its bar at once, and reads them afterwards.
+    bar_tells = finished and (loaded is None or 2 * progress[-1].seconds >= loaded.value)
+    reported = run.timings.get("read_weights") or (None if bar_tells else loaded)
     seconds = reported or by_bar
     if seconds is None:
         return None

@@ -145,6 +145,8 @@ def warnings_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
     matter = sum(any(record.line in cited for record in group) for group in groups)
     counts = f"{html.counted(sum(map(len, groups)), 'warning')} of {html.counted(len(groups), 'kind')}"
     yield html.answer(f"{counts}. The findings cite {matter or 'none'}.", status="warn" if matter else "info")
+    if (judged.run.records[-1].line.number or 0) > 2 * len(verdict.incident.lines):
+        yield html.note("These counts are of the lines that were kept from a long log, which may hold more repeats.")
     header = ["Line", "Warning", "Phase", "Times"]
     yield html.table(header, rows[:_OPEN_WARNINGS], numeric=[0, 3])
     if rest := rows[_OPEN_WARNINGS:]:

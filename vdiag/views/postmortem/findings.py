@@ -12,30 +12,21 @@ from vdiag.views.sections import Block
 MAX_CARDS = 12
 _BEFORE, _AFTER = 2, 2
 _CONTEXT_CHARACTERS = 260
+_LONGEST_SETTING = 120
 
 
 def verdict_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
     run = picked(verdict, chosen)
     yield html.outcome_banner(run)
     yield from run_picker(verdict, run)
-    if run.findings:
-        yield html.finding_card(run.findings[0], run.launch)
-    else:
+    if len(run.findings) > 1:
+        yield html.answer(f"{len(run.findings)} findings, the weightiest first:", status="warn")
+        yield html.bullets(finding.title for finding in run.findings)
+    yield from (html.finding_card(finding, run.launch) for finding in run.findings[:MAX_CARDS])
+    if not run.findings:
         yield html.answer(html.advice(wording.without_cause(run)), status=theme.OUTCOME_STATUS[run.outcome])
     if verdict.incident.notes:
         yield html.folded("Notes on reading the evidence", html.bullets(verdict.incident.notes[:50]), open_=True)
-
-
-def findings_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
-    run = picked(verdict, chosen)
-    others = run.findings[1:]
-    if not others:
-        yield html.answer("Nothing else.", status="unknown")
-        return
-    yield html.answer(f"{html.counted(len(others), 'more finding')}, the weightiest first.", status="warn")
-    yield from (html.finding_card(finding, run.launch) for finding in others[:MAX_CARDS])
-    if others[MAX_CARDS:]:
-        yield html.bullets(finding.title for finding in others[MAX_CARDS:])
 
 
 def _in_context(finding: Finding, lines: Sequence[Line]) -> list[Line]:
@@ -60,7 +51,7 @@ def context_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
         return
     first, *others = findings
     rests = f"“{first.title}” rests on {html.counted(len(first.evidence), 'line')}"
-    yield html.answer(f"{rests}, marked here among {'its' if len(first.evidence) == 1 else 'their'} neighbours.")
+    yield html.answer(f"{rests}, marked here.")
     lines = verdict.incident.lines
     yield html.log_lines(_in_context(first, lines), first.evidence, gaps=True)
     for finding in others:
@@ -72,6 +63,8 @@ def _settings(run: RunVerdict) -> list[tuple[str, str, object]]:
         return []
     chosen = [(f"{name} backend", seen) for name, seen in run.run.backends.items()]
     stated = [(name, seen) for name, seen in run.run.settings.items() if seen.value is not None]
+    # A whole nested configuration is left to the log explorer.
+    stated = [(name, seen) for name, seen in stated if len(str(seen.value)) <= _LONGEST_SETTING]
     return [
         (name, html.code(html.clip(str(seen.value), 200)), html.line_number(seen.line))
         for name, seen in chosen + stated
@@ -100,7 +93,7 @@ def not_checked_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
     for check in checks:
         by_need.setdefault(check.needs, []).append(check.id)
     yield html.answer(f"{html.counted(len(checks), 'check')} lacked evidence, and ruled nothing out.", status="unknown")
-    rows = [(html.advice(needs), html.join(html.code(each) + " " for each in ids)) for needs, ids in by_need.items()]
+    rows = [(html.advice(needs), html.code(", ".join(ids))) for needs, ids in by_need.items()]
     yield html.table(["Collect", "To check"], rows)
     yield html.next_step(
         "Add these beside the log. ",

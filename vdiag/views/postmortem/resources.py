@@ -8,7 +8,7 @@ from vdiag.facts.lines import Line, value_of
 from vdiag.facts.machine import Gpu, Machine
 from vdiag.facts.run import Run
 from vdiag.facts.units import size_text
-from vdiag.knowledge.gpus import capability_of
+from vdiag.knowledge.gpus import capability_of, identify
 from vdiag.rules.startup.analysis import analyse
 from vdiag.views import html, theme
 from vdiag.views.controls import Chosen
@@ -27,12 +27,14 @@ def _timeline_answer(judged: RunVerdict, run: Run) -> str:
         sentences.append(f"It was ready after {'' if startup.whole else 'at least '}{seconds_text(startup.seconds)}.")
     if judged.outcome == "failed" and ended and zero:
         after = seconds_text(max((ended - zero).total_seconds(), 0))
-        sentences.append(f"{html.outcome_text(judged)}, {after} after the first timed line.")
+        sentences.append(f"{html.outcome_text(judged)}, after {after}.")
     elif judged.outcome != "ready":
         sentences.append(f"{html.outcome_text(judged)}.")
     if len(startup.stages) > 1:
         longest = max(startup.stages, key=lambda stage: stage.seconds)
-        sentences.append(f"The longest phase: {theme.PHASE_NAMES[longest.phase]}, {seconds_text(longest.seconds)}.")
+        sentences.append(
+            f"The longest phase of the start: {theme.PHASE_NAMES[longest.phase]}, {seconds_text(longest.seconds)}."
+        )
     return " ".join(sentences) or "The log begins after the start-up."
 
 
@@ -46,7 +48,10 @@ def timeline_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
     else:
         yield html.answer(_timeline_answer(judged, run), status=theme.OUTCOME_STATUS[judged.outcome])
         yield figure
-        yield html.note("A thin bar is a process that waits for others. A rank that logs no step follows the first.")
+        if len({span.process for span in run.spans}) > 1:
+            yield html.note(
+                "A thin bar is a process that waits for others. A rank that logs no step follows the first."
+            )
     if recording := verdict.incident.recording:
         yield from recorded_memory(recording, run)
     if figure is not None and judged.outcome == "ready":
@@ -83,14 +88,19 @@ def memory_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
         )
         yield html.missing(
             "The log states no memory figures.",
-            f"vLLM prints them once the weights are loaded.{total} They can be estimated without a run:",
-            "vdiag plan --from-log server.log",
+            f"vLLM prints them once the weights are loaded.{total} For an estimate:",
+            "vdiag plan --from-log LOG",
         )
         return
     yield html.answer(_memory_answer(judged))
     yield ledger_figure(ledger)
     yield ledger_table(ledger)
     yield html.next_step("The ", html.code("memory"), " notebook shows what other flags or cards would fit.")
+
+
+def _full_name(gpu: Gpu) -> str:
+    known = identify(gpu.name, gpu.memory_total) if gpu.name.endswith("...") else None
+    return known.name if known else gpu.name or "unnamed GPU"
 
 
 def _remarks(gpu: Gpu, cited: set[Line]) -> str:
@@ -109,7 +119,7 @@ def _gpu_table(machine: Machine, cited: set[Line]) -> Block:
     rows = [
         (
             gpu.index,
-            gpu.name or None,
+            _full_name(gpu),
             (capability := gpu.capability or capability_of(gpu.name)) and f"{capability[0]}.{capability[1]}",
             None if gpu.memory_used is None else size_text(gpu.memory_used),
             None if gpu.memory_total is None else size_text(gpu.memory_total),
@@ -129,7 +139,7 @@ def _gpu_table(machine: Machine, cited: set[Line]) -> Block:
 def gpus_section(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
     judged, machine = picked(verdict, chosen), verdict.incident.machine
     if machine.gpus:
-        names = Counter(gpu.name or "unnamed GPU" for gpu in machine.gpus)
+        names = Counter(map(_full_name, machine.gpus))
         listed = " and ".join(f"{count} \N{MULTIPLICATION SIGN} {name}" for name, count in names.items())
         visible = judged.launch.env.get("CUDA_VISIBLE_DEVICES") if judged.launch else None
         choice = (
