@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import count
 
+from vdiag.reading.aliases import Aliases, adopted
+
 _USER = r"[A-Za-z_][\w.-]{0,63}+"
 _HOST = r"[A-Za-z0-9][\w.-]{0,252}+"
 _START = r"(?<![\w.-])"
@@ -96,7 +98,7 @@ _BEFORE_VERSION = re.compile(
     r"""(?i:[=<>~]=|(?:version|release|ver\.|cuda|cudnn|rocm|driver|firmware|wsl)["' :=(-]{0,60}+"""
     r"""|nvidia[_-][\w-]{1,40}["' :=-]{0,60}+|(?<=[a-z0-9])-)$"""
 )
-_MOST_SOUGHT_WITHIN = 200
+_FEW_NAMES = 50  # up to here, trying each name is quicker than taking a word apart
 _DOCUMENTATION_NETWORKS = ("192.0.2", "198.51.100", "203.0.113")
 
 
@@ -104,12 +106,17 @@ class Anonymizer:
     """Call `learn` on all the texts first, so that a name is replaced before the line that reveals it too."""
 
     def __init__(self) -> None:
-        self._users: dict[str, str] = {}
-        self._hosts: dict[str, str] = {}
-        self._addresses: dict[str, str] = {}
-        self._numbers = {"user": count(1), "host": count(1)}
-        self._names: list[str] = []
-        self._issued: set[str] = set()
+        self._users, self._hosts, self._addresses = adopted()
+        self._issued = set(self._addresses.values())
+        self._numbers = {
+            "user": count(len(set(self._users.values())) + 1),
+            "host": count(len(set(self._hosts.values())) + 1),
+        }
+        self._names = [*self._users, *self._hosts]
+
+    @property
+    def aliases(self) -> Aliases:
+        return Aliases(self._users, self._hosts, self._addresses)
 
     def learn(self, texts: Iterable[str]) -> None:
         for text in texts:
@@ -155,7 +162,7 @@ class Anonymizer:
 
     def _within(self, word: str) -> str:
         """A name as part of a longer one: torchinductor_alice, gpu-1.log."""
-        if not any(name in word for name in self._names[:_MOST_SOUGHT_WITHIN]):
+        if len(self._names) <= _FEW_NAMES and not any(name in word for name in self._names):
             return word
         parts = list(_PART.finditer(word, 0, 300))
         pieces, position = [], 0
