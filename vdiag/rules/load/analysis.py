@@ -45,10 +45,6 @@ class Load:
         """Without these two figures, nothing can be called clear."""
         return any(moment.waiting is not None and moment.kv_usage is not None for moment in self.moments)
 
-    @property
-    def readings(self) -> str:
-        return "readings" if self.metrics.moments else "statistics lines"
-
     def where(self, state: State) -> list[Moment]:
         return [each.moment for each in self.states if each.state == state]
 

@@ -51,10 +51,10 @@ def demand_sentence(case: Case, load: Load, need: Demand | None) -> str:
     if need is None or need.caches <= 1:
         return ""
     tokens, size = value_of(cache_tokens(case, load)), value_of(case.memory.kv_cache)
-    sizes = [f"{need.caches * tokens:,.0f} tokens for its {tokens:,}"] if tokens else []
-    sizes += [f"{size_text(need.caches * size)} per GPU for its {size_text(size)}"] if size and size > 0 else []
-    amounts = f": {', '.join(sizes)}" if sizes else ""
-    return f"To run all {need.requests:,} at once takes about {need.caches:,.1f} times the cache (estimated){amounts}."
+    sizes = [f"{round(need.caches * tokens, -2):,.0f} tokens"] if tokens else []
+    sizes += [f"{size_text(need.caches * size)} per GPU"] if size and size > 0 else []
+    amounts = f": {', or '.join(sizes)}" if sizes else ""
+    return f"To run all {need.requests:,} at once takes about {need.caches:,.1f} times this cache{amounts} (estimated)."
 
 
 def larger_cache(case: Case, load: Load, need: Demand | None) -> list[Fix | None]:

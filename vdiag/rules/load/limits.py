@@ -28,8 +28,12 @@ def at_worst(moment: Moment, load: Load) -> str:
 
 
 def how_often(moments: Sequence[Moment], load: Load) -> str:
-    total = len(load.moments)
-    return "In the one reading" if total == 1 else f"In {len(moments):,} of {total:,} {load.readings}"
+    """In the source that shows it most: a log and pages of the same time would count it twice."""
+    found = set(map(id, moments))
+    counts = {series.source: sum(id(each) in found for each in series.moments) for series in (load.log, load.metrics)}
+    series = load.log if counts["log"] >= counts["metrics"] else load.metrics
+    noun, total = "statistics line" if series is load.log else "reading", len(series.moments)
+    return f"In the one {noun}" if total == 1 else f"In {counts[series.source]:,} of {total:,} {noun}s"
 
 
 def _finder(find: Callable[[Load], Sequence[Moment] | Line | None]) -> Callable[[Case], Hit | None]:
@@ -197,7 +201,7 @@ def idle(case: Case, hit: Hit) -> Reading:
     load = load_of(case)
     last, finished = load.moments[-1], load.totals.counters.get("finished")
     is_lone = load.log.steps + load.metrics.steps == 1
-    parts = [f"No request ran or waited in {'the one reading' if is_lone else f'any of the {load.readings}'}."]
+    parts = [f"No request ran or waited in {'the one reading' if is_lone else 'any of the readings'}."]
     if load.totals.since_start and finished is not None:
         parts.append(f"It has finished {finished:,.0f} since it started." if finished else "It has not served any yet.")
     if last.asleep:

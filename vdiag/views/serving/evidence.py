@@ -1,0 +1,61 @@
+"""What the serving notebook's sections share: the run, its load, and the series to draw."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import wraps
+
+from vdiag.facts.finding import Finding, RunVerdict, Verdict
+from vdiag.facts.load import Series
+from vdiag.rules.case import Case
+from vdiag.rules.judge import case_of, load_findings
+from vdiag.rules.load.analysis import Load, load_of
+from vdiag.views import html
+from vdiag.views.controls import Chosen
+from vdiag.views.runs import picked
+from vdiag.views.sections import Block
+
+COLLECT = "for i in $(seq 30); do date +'# %s'; curl -s http://HOST:8000/metrics; sleep 2; done > metrics.txt"
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    verdict: Verdict
+    judged: RunVerdict
+    case: Case
+    load: Load
+    series: Series  # the one to draw, where the log and the pages both have a figure
+
+    @property
+    def findings(self) -> list[Finding]:
+        return load_findings(self.case)
+
+    def with_figure(self, has: Callable[[Series], bool]) -> Series | None:
+        """The chosen series if it has the figure, or else the other one."""
+        return next(filter(has, (self.series, self.load.metrics, self.load.log)), None)
+
+
+def _default_run(verdict: Verdict) -> RunVerdict:
+    """After a crash the last run has often served nothing yet."""
+    served = (each for each in reversed(verdict.runs) if each.run and each.run.traffic.samples)
+    return verdict.last if verdict.incident.scrapes else next(served, verdict.last)
+
+
+def section(draw: Callable[[Shown], Iterator[Block]]) -> Callable[[Verdict, Chosen], Iterator[Block]]:
+    @wraps(draw)
+    def drawn(verdict: Verdict, chosen: Chosen) -> Iterator[Block]:
+        judged = picked(verdict, chosen, _default_run(verdict))
+        case = case_of(verdict.incident, judged.run)
+        load = load_of(case)
+        both = (load.log, load.metrics)
+        series = max(both, key=lambda each: (bool(each.moments) and each.source == chosen.get("source"), each.steps))
+        return draw(Shown(verdict, judged, case, load, series))
+
+    return drawn
+
+
+def no_data(what: str, shown: Shown) -> Block:
+    """The command is given once for each page: at its head if there is nothing at all, or else where it is needed."""
+    if not shown.load.moments:
+        return html.note(f"No data: the evidence shows no {what}.")
+    how = "Set `url` to sample a running server, or save /metrics pages while it is slow:"
+    return html.missing(f"The evidence shows no {what}.", html.advice(how), COLLECT)

@@ -1,0 +1,100 @@
+"""The head of the serving notebook: what limits the server, and what to change."""
+
+from collections.abc import Iterator, Sequence
+
+from vdiag.facts.finding import Finding
+from vdiag.facts.load import Series
+from vdiag.rules.load.fixes import cache_tokens
+from vdiag.views import html
+from vdiag.views.controls import Choice
+from vdiag.views.runs import run_picker
+from vdiag.views.sections import Block
+from vdiag.views.serving.evidence import COLLECT, Shown, section
+from vdiag.views.serving.figures import summed
+from vdiag.views.theme import Status
+from vdiag.views.timeline import seconds_text
+
+
+def _extent(series: Series) -> str:
+    noun = "statistics line" if series.source == "log" else "metrics page"
+    count = html.counted(len(series.moments) if series.source == "log" else series.steps, noun)
+    engines = f" of {len(series.engines)} engines" if len(series.engines) > 1 else ""
+    return f"{count}{engines}{f' over {seconds_text(series.seconds)}' if series.seconds else ''}"
+
+
+def _tiles(shown: Shown) -> list[tuple[str, str]]:
+    load, case = shown.load, shown.case
+    both = (load.log, load.metrics)
+    running = [count for series in both for count in summed(series, lambda each: each.running) if count is not None]
+    waiting = [count for series in both for count in summed(series, lambda each: each.waiting) if count is not None]
+    usage = [moment.kv_usage for moment in load.moments if moment.kv_usage is not None]
+    tokens = cache_tokens(case, load)
+    stated = [
+        ("Model", case.model or next((scrape.model for scrape in case.incident.scrapes), None), "{}"),
+        ("Most running", max(running, default=None), "{:,}"),
+        ("Most waiting", max(waiting, default=None), "{:,}"),
+        ("Peak KV use", max(usage, default=None), "{:.0%}"),
+        ("KV cache", tokens and tokens.value, "{:,} tokens"),
+    ]
+    return [(label, form.format(value)) for label, value, form in stated if value is not None]
+
+
+def _title(shown: Shown, findings: Sequence[Finding]) -> tuple[str, Status]:
+    if findings:
+        lead = findings[0]
+        return lead.title, "bad" if lead.role == "root_cause" else "unknown" if lead.id == "serving.idle" else "warn"
+    if not shown.load.shows_queue:
+        return "No data", "unknown"
+    if any(each.state not in ("flowing", "idle") for each in shown.load.states):
+        return "Queues were short-lived", "info"
+    # A log is sampled every ten seconds, but a few pages can easily miss the load.
+    is_seen = any(moment.running for moment in shown.load.moments)
+    return ("No request had to wait", "good") if is_seen else ("No request was seen in flight", "unknown")
+
+
+@section
+def verdict_section(shown: Shown) -> Iterator[Block]:
+    load, judged, findings = shown.load, shown.judged, shown.findings
+    title, status = _title(shown, findings)
+    has_ended = judged.outcome in ("failed", "stalled")
+    yield html.banner(title, html.figures(_tiles(shown)), status="warn" if has_ended and status == "good" else status)
+    if has_ended:
+        cause = f": {judged.root_cause.title}" if judged.root_cause else ""
+        yield html.answer(f"This run {judged.outcome}{cause}. The postmortem notebook says more.", status="bad")
+    if load.shows_queue:
+        yield html.note("From ", " and ".join(_extent(each) for each in (load.log, load.metrics) if each.moments), ".")
+    else:
+        yield html.missing("Nothing here shows the queue and the cache.", html.advice(_why_no_data(shown)), COLLECT)
+    yield from (html.finding_card(finding, judged.launch) for finding in findings[:1])
+    if not findings and load.shows_queue:
+        yield html.answer("Neither the KV cache, nor the cap on sequences, nor prefill held requests back for long.")
+        yield html.next_step("If it is still slow, see the time to first token and between tokens below.")
+    if restarts := load.totals.restarts:
+        yield html.answer(
+            f"The counters began again {'once' if restarts == 1 else f'{restarts:,} times'}: the server was "
+            "restarted, or the pages are from different servers.",
+            status="warn",
+        )
+    yield from (html.note(note) for note in shown.verdict.incident.notes[:8])
+    yield from run_picker(shown.verdict, judged)
+    if load.log.moments and load.metrics.moments:
+        yield Choice("source", "Draw from", shown.series.source, (("The log", "log"), ("The pages", "metrics")))
+
+
+def _why_no_data(shown: Shown) -> str:
+    how = "Set `url` to sample a running server, or save /metrics pages while it is slow:"
+    if shown.judged.run and shown.judged.run.ready:
+        return f"vLLM logs no statistics while it is idle, nor with `--disable-log-stats`. {how}"
+    return f"Give the log of a server under load. Or: {how[0].lower()}{how[1:]}"
+
+
+@section
+def findings_section(shown: Shown) -> Iterator[Block]:
+    others = shown.findings[1:]
+    if not shown.load.shows_queue and not others:
+        yield html.note("No data: nothing could be checked.")
+    elif not others:
+        yield html.answer("No other limit shows.")
+    else:
+        yield html.answer(f"{html.counted(len(others), 'more finding')}.", status="warn")
+        yield from (html.finding_card(finding, shown.judged.launch) for finding in others)
