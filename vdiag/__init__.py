@@ -10,6 +10,8 @@ from vdiag.facts.errors import InputError
 from vdiag.facts.release import VERSION as __version__
 
 if TYPE_CHECKING:
+    from vdiag.api.batch import batch
+    from vdiag.api.compare import Comparison, compare
     from vdiag.api.diagnose import Diagnosis, diagnose
     from vdiag.api.explain import explain
     from vdiag.api.investigate import investigate
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
 
 # Each verb loads on first use, so that a command pays only for what it runs.
 _HOMES: dict[str, str] = {
+    "batch": "batch",
+    "Comparison": "compare",
+    "compare": "compare",
     "Diagnosis": "diagnose",
     "diagnose": "diagnose",
     "explain": "explain",
@@ -36,10 +41,13 @@ _HOMES: dict[str, str] = {
 }
 
 __all__ = [
+    "Comparison",
     "Diagnosis",
     "InputError",
     "Plan",
     "__version__",
+    "batch",
+    "compare",
     "diagnose",
     "explain",
     "investigate",

@@ -9,7 +9,18 @@ import typer
 from vdiag.facts.errors import InputError
 from vdiag.facts.release import VERSION
 
-VERBS: tuple[str, ...] = ("diagnose", "report", "plan", "probe", "preflight", "record", "explain", "lab")
+VERBS: tuple[str, ...] = (
+    "diagnose",
+    "report",
+    "plan",
+    "probe",
+    "preflight",
+    "record",
+    "compare",
+    "batch",
+    "explain",
+    "lab",
+)
 
 
 def _root(
