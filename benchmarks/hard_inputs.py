@@ -43,6 +43,9 @@ INPUTS: dict[str, Callable[[], bytes]] = {
         INFO + b"vLLM API server version 0.11.0\nKeyError: %d\n" % n for n in range(10_000)
     ),
     "30,000 processes": lambda: b"".join(b"(Worker_TP%d pid=%d) KeyError: 1\n" % (n, n) for n in range(30_000)),
+    "120 commands of 7,500 flags each": lambda: b"".join(
+        b"vllm serve m%d%s\n" % (n, b" --a" * 7_500) for n in range(120)
+    ),
     "30,000 commands": lambda: b"".join(b"vllm serve m --port %d\n" % n for n in range(30_000)),
 }
 

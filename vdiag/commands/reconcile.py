@@ -95,7 +95,7 @@ def _agree(name: str, pasted: Any, logged: Any) -> bool:
     if isinstance(pasted, list) and len(pasted) == 1 and not isinstance(logged, list):
         pasted = pasted[0]
     if isinstance(pasted, int | float) and isinstance(logged, int | float):
-        return abs(pasted - logged) < 1e-9
+        return logged - 1e-9 < pasted < logged + 1e-9 if isinstance(logged, float) else pasted == logged
     if isinstance(pasted, str) and isinstance(logged, str) and name in _DECISIVE:
         return pasted.lower() == logged.lower().removeprefix("torch.")
     return True  # vLLM logs other values after it has converted them

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import PurePosixPath
 
 from vdiag.facts.launch import Launch
@@ -34,6 +35,7 @@ PYTHON_SETTING = re.compile(r"(?:os\.)?environ\[[\"']\w{1,200}[\"']\] ?=|([A-Za-
 WORD = re.compile(r"(?<![\w.\"'])[A-Za-z_]\w*+(?! ?=)")  # a name that is used, not a keyword
 
 _MOST = 200  # lines tried at each end of a document; a crash loop repeats the same few
+_MOST_CHARACTERS = 50_000  # in those lines together, since lexing a command is slow
 _WIDEST = 400  # lines of YAML on either side of a command
 
 
@@ -56,7 +58,7 @@ def _in_document(lines: Sequence[Line]) -> Iterator[Launch]:
     texts = [line.text for line in lines]
     marked = [index for index, text in enumerate(texts) if _may_begin_launch(text)]
     done = 0  # the lines before it belong to a launch already
-    for index in marked if len(marked) <= 2 * _MOST else [*marked[:_MOST], *marked[-_MOST:]]:
+    for index in sorted({*_affordable(marked, texts), *_affordable(marked[::-1], texts)}):
         if index < done:
             continue
         text = texts[index]
@@ -75,6 +77,11 @@ def _in_document(lines: Sequence[Line]) -> Iterator[Launch]:
             found = [from_layout("shell", command, lines[index : index + count], layout)] if layout else []
             done = index + count
         yield from found
+
+
+def _affordable(indexes: Sequence[int], texts: Sequence[str]) -> list[int]:
+    totals = accumulate(len(texts[index]) for index in indexes[:_MOST])
+    return [index for index, total in zip(indexes, totals, strict=False) if total <= _MOST_CHARACTERS]
 
 
 def _may_begin_launch(text: str) -> bool:

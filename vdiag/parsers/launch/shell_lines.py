@@ -43,6 +43,7 @@ FLAG_WITH_VALUE = re.compile(r"--?[A-Za-z][\w-]{0,80}")  # the -u of `sudo -u me
 COMMENTED_OUT = re.compile(r"\s{0,40}#")
 
 _LONGEST = 150  # lines in one command
+_LONGEST_CHARACTERS = 50_000  # after its first line
 _FURTHEST = 80  # lines between a variable and the command that uses it
 _WRAPPERS = frozenset(
     """. bash cd chrt conda do eval exec env export kubectl mpirun numactl nice nsys oc pip pipx pixi poetry ray sbatch
@@ -92,9 +93,11 @@ def _leads_on(text: str) -> bool:
 
 def following_lines(texts: Sequence[str], first: int, at: int) -> list[str]:
     rest = []
+    size = 0
     for index in range(first + 1, min(at + _LONGEST, len(texts))):
         text = texts[index]
-        if ENDS_PASTE.match(text):
+        size += len(text)
+        if ENDS_PASTE.match(text) or size > _LONGEST_CHARACTERS:
             break
         rest.append(text[2:] if text.startswith("> ") else text)  # the shell's second prompt
     return rest
