@@ -18,6 +18,9 @@ def command(
         Path | None, typer.Option("-o", "--output", metavar="SNAPSHOT.json", help="Save the snapshot.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the snapshot in place of the summary.")] = False,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Probe every node of a Ray cluster, and name the odd one out.")
+    ] = None,
     anonymize: Annotated[
         bool, typer.Option("--anonymize", help="Replace user names, host names and addresses.")
     ] = False,
@@ -28,7 +31,7 @@ def command(
 
     if output is not None:
         check_writable(output)
-    snapshot = probe(python, anonymize=anonymize)
+    snapshot = probe(python, ray=ray, anonymize=anonymize)
     if output is not None:
         snapshot.save(output)
     print(snapshot.to_json() if as_json else snapshot)

@@ -1,0 +1,62 @@
+"""`vdiag.batch`: every log and recorded folder under a folder, with a page on what they have in common."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from vdiag.api.fleet import store, work
+from vdiag.api.fleet.inventory import find_entries
+from vdiag.api.fleet.survey import Survey, hired
+from vdiag.facts.errors import InputError
+from vdiag.facts.fleet import Fleet
+from vdiag.views.fleet_summary import fleet_text, row_cells, summary_csv
+
+
+class Batch:
+    """A finished batch: the path of its `index`, and its `rows` as in summary.csv. It displays as a summary."""
+
+    def __init__(self, fleet: Fleet, index: Path) -> None:
+        self._fleet, self.index = fleet, index
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return [row_cells(row) for row in self._fleet.rows]
+
+    def __repr__(self) -> str:
+        return fleet_text(self._fleet)
+
+
+def batch(
+    folder: str | os.PathLike[str],
+    *,
+    output: str | os.PathLike[str],
+    jobs: int | None = None,
+    reports: bool = False,
+    ray: str | None = None,
+    anonymize: bool = False,
+) -> Batch:
+    """Diagnose every log and recorded folder under `folder`, and write index.html, summary.csv and a JSON for each.
+
+    `jobs` is the number of workers, by default one for each usable core. `reports` adds a postmortem for each input.
+    `ray` is the address of a cluster to do the work. An input that cannot be diagnosed is a row with its reason.
+    """
+    if jobs is not None and jobs < 1:
+        raise InputError(f"the number of jobs must be 1 or more, not {jobs}")
+    if not os.fspath(output):
+        raise InputError("the output folder's name is empty")
+    target = Path(os.path.expanduser(output))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    entries = find_entries([folder], target)
+    if Path(os.path.expanduser(folder)).is_file():  # noqa: PTH111
+        raise InputError(f"{folder} is a file: batch takes a folder, and `vdiag diagnose` takes one log")
+    with hired(jobs, ray) as crew, store.opened(target) as files:
+        survey = Survey(entries, crew, anonymize)
+        survey.diagnose(files, for_reports=reports or files.has_reports)
+        if reports or files.has_reports:
+            survey.report(files, render=reports)
+        fleet = survey.fleet()
+        files.write(store.SUMMARY, summary_csv(fleet))
+        files.finish(fleet, anonymize)
+        page = crew.run_here("Rendering the index", work.Task(work.render_index, str(target.resolve())))
+        if isinstance(page, work.Failed):
+            raise InputError(f"{store.SUMMARY} and the diagnoses are written, but not {store.INDEX}: {page.problem}")
+        return Batch(fleet, target / files.write(store.INDEX, page))

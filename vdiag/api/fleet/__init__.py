@@ -1,0 +1,1 @@
+"""The parts of `batch`: find the inputs, spread the work, and keep the output folder."""
