@@ -151,12 +151,12 @@ class RayCluster:
         # Nested, so that Ray sends its code: a module's function is sent by name, and needs vdiag to be there.
         def version() -> str | None:
             try:
-                import vdiag
+                from vdiag.facts.release import VERSION
             except ModuleNotFoundError as error:
                 if error.name != "vdiag":
                     raise
                 return None
-            return vdiag.__version__
+            return VERSION
 
         greeted = []
         for node, found in self.run_everywhere(self._nodes(), version, seconds=GREETING_SECONDS):
