@@ -144,6 +144,13 @@ def test_the_server_outlives_a_killed_relay_and_sampler(tmp_path):
         assert process.wait() == 0
 
 
+def test_output_still_flows_when_the_log_cannot_grow(tmp_path):
+    limited = ["sh", "-c", 'ulimit -f 100; exec "$@"', "sh", *recorder(tmp_path, "for n in range(50_000): print(n)")]
+    done = subprocess.run(limited, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split()) == (0, [str(number) for number in range(50_000)])
+    assert "the log is no longer being saved" in done.stderr
+
+
 def test_a_process_left_behind_does_not_hold_the_recorder(tmp_path):
     with running(tmp_path, "import subprocess; subprocess.Popen(['sleep', '600']); raise SystemExit(5)") as process:
         assert process.wait(60) == 5

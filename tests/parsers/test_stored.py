@@ -108,6 +108,12 @@ def test_a_snapshot_that_is_cut_short_says_so(tmp_path):
         stored(tmp_path)
 
 
+def test_a_clusters_file_says_how_to_take_one_node(tmp_path):
+    (tmp_path / "all.json").write_text(f'{{"vdiag_cluster": 1, "nodes": [{{"snapshot": {SNAPSHOT}}}]}}')
+    with pytest.raises(InputError, match="holds a whole cluster"):
+        stored(tmp_path)
+
+
 def places(data):
     for key, value in list(data.items() if isinstance(data, dict) else enumerate(data)):
         yield data, key

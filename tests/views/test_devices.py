@@ -52,4 +52,4 @@ def test_thin_evidence_says_what_to_collect_and_stays_text(tmp_path):
 
 def test_live_probes_this_machine(monkeypatch, tmp_path):
     plug_in(monkeypatch, tmp_path, card("GB10", "unified"))
-    assert "of host memory in use" in shown(vdiag.investigate("devices", live=True), "health")
+    assert "shares the host" in shown(vdiag.investigate("devices", live=True), "health")

@@ -52,6 +52,8 @@ class Fields:
     def _checked(self, value: Any, kind: type[T], key: str) -> T:
         if kind is float and type(value) is int and abs(value) < 1 << 63:
             value = float(value)
+        elif kind is int and type(value) is float and value.is_integer():  # some tools write every number as 1.0
+            value = int(value)
         in_range = type(value) not in (int, float) or (abs(value) < 1 << 63 and math.isfinite(value))
         if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool) or not in_range:
             raise self.damaged(key)

@@ -51,6 +51,8 @@ def read_stored(sources: Sequence[Source]) -> Stored:
             text = _decoded(source.path.read_bytes())
         except OSError as error:
             raise InputError(f"{source.name}: {reason(error)}") from None
+        if '"vdiag_cluster"' in text:
+            raise InputError(f"{source.name} holds a whole cluster; take one node's with jq '.nodes[0].snapshot'")
         found[key].append((source.path.parent, open_versioned(text, source.name, key, _KEYS[key]), text))
 
     machines = {fields.file: snapshot.snapshot_machine(fields) for _, fields, _ in found[snapshot.KEY]}

@@ -33,7 +33,7 @@ def order_figure(
     numbered: Mapping[int, Gpu], in_cuda: Mapping[int, Gpu], meant: Sequence[Gpu], given: Sequence[Gpu]
 ) -> Figure:
     """Two columns of cards, with a line from each GPU to itself."""
-    figure = theme.figure(height=70 + 40 * len(numbered), showlegend=False)
+    figure = theme.figure(height=70 + 46 * len(numbered), showlegend=False)
     meant_ids, given_ids = ({gpu.index for gpu in gpus} for gpus in (meant, given))
     cuda_row = {gpu.index: row for row, gpu in enumerate(in_cuda.values())}
     for row, gpu in enumerate(numbered.values()):
@@ -46,10 +46,12 @@ def order_figure(
             color = EMPTY if not is_marked else theme.BLUE if gpu.index in meant_ids else theme.VERMILION
             box = {"x0": left, "x1": left + 4, "y0": row - 0.4, "y1": row + 0.4}
             figure.add_shape(type="rect", **box, fillcolor=color, line_width=0, layer="below")
-            mark = f"  <b>{word if gpu.index in meant_ids else 'used, not meant'}</b>" if is_marked else ""
+            mark = f"<br><b>{word if gpu.index in meant_ids else 'used, not meant'}</b>" if is_marked else ""
             font = {"color": theme.ink_on(color) if is_marked else theme.INK}
             text = f"<b>{number}</b>  {short_name(gpu)}{mark}"
-            figure.add_annotation(x=left + 0.08, y=row, text=text, xanchor="left", showarrow=False, font=font)
+            figure.add_annotation(
+                x=left + 0.08, y=row, text=text, xanchor="left", align="left", showarrow=False, font=font
+            )
     for left, title in ((0, "nvidia-smi's order"), (6, "CUDA's order")):
         figure.add_annotation(x=left, y=-0.8, text=f"<b>{title}</b>", xanchor="left", showarrow=False)
     figure.update_xaxes(visible=False, range=[0, 10], fixedrange=True)
@@ -90,7 +92,7 @@ def topology_figure(gpus: Sequence[Gpu], links: Mapping[tuple[int, int], str], c
         frame = {"color": theme.INK, "width": 3 if is_used else 0}
         box = {"x0": x - 0.46, "x1": x + 0.46, "y0": y - 0.43, "y1": y + 0.43}
         figure.add_shape(type="rect", **box, fillcolor=color, line=frame, layer="below")
-        text = f"<b>▶ {theme.plain(link, 8)}</b>" if is_used else theme.plain(link, 8)
+        text = f"<b>{theme.plain(link, 8)}</b>" if is_used else theme.plain(link, 8)
         figure.add_annotation(x=x, y=y, text=text, showarrow=False, font_color=theme.ink_on(color))
     for kind, (meaning, color) in LINKS.items():
         if any(link_kind(link) == kind for link in shown.values()):

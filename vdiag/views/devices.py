@@ -16,7 +16,7 @@ from vdiag.rules.foresight.selection import IDLE, Selection, capability_of, in_u
 from vdiag.views import html
 from vdiag.views.controls import Chosen, TextBox
 from vdiag.views.device_figures import LINKS, link_kind, memory_figure, order_figure, topology_figure
-from vdiag.views.machine_text import KEY_PACKAGES, memory_text, remarks
+from vdiag.views.machine_text import KEY_PACKAGES, remarks
 from vdiag.views.preflight_html import STATUS, checks_table, foresight_blocks
 from vdiag.views.sections import Block
 
@@ -108,8 +108,8 @@ def health_section(devices: Devices, chosen: Chosen) -> Iterator[Block]:
     yield html.answer(sentence, status="bad" if faulty else "warn" if busy else "good")
     if measured:
         yield memory_figure(measured, devices.chosen_gpus(chosen))
-    rows = [(gpu.index, gpu.name, gpu.bus_id, memory_text(gpu), "; ".join(remarks(gpu)) or None) for gpu in gpus]
-    yield html.table(["GPU", "Name", "Bus", "Memory", "Remarks"], rows)
+    rows = [(gpu.index, gpu.name, gpu.bus_id, "; ".join(remarks(gpu)) or None) for gpu in gpus]
+    yield html.table(["GPU", "Name", "Bus", "Remarks"], rows)
     yield html.next_step("▶ marks the GPUs that the command is meant for. See how they are connected.")
 
 

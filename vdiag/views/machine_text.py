@@ -46,21 +46,22 @@ def _gpus(gpus: Sequence[Gpu]) -> Iterator[str]:
     for gpu in gpus:
         capability = "capability {}.{}".format(*gpu.capability) if gpu.capability else ""
         order = "" if gpu.cuda_index in (None, gpu.index) else f"CUDA calls it {gpu.cuda_index}"
-        cells = (f"{gpu.index}", (gpu.name or "unreadable").ljust(width), capability.ljust(15), memory_text(gpu), order)
+        cells = (f"{gpu.index}", (gpu.name or "unreadable").ljust(width), capability.ljust(15), _memory(gpu), order)
         yield "  ".join(cell for cell in cells if cell.strip())
         yield from (f"     {remark}" for remark in remarks(gpu))
 
 
-def memory_text(gpu: Gpu) -> str:
+def _memory(gpu: Gpu) -> str:
     if gpu.memory_total is None:
-        return "shares the host's memory" if gpu.unified else ""
+        return ""
     used = "" if gpu.memory_used is None else f"{gpu.memory_used / GIB:.1f} of "
-    whose = " of host memory" if gpu.unified else ""
-    return f"{used}{gpu.memory_total / GIB:.1f} GiB{whose}{' in use' if used else ''}"
+    return f"{used}{gpu.memory_total / GIB:.1f} GiB{' in use' if used else ''}"
 
 
 def remarks(gpu: Gpu) -> Iterator[str]:
     """What is out of the ordinary about a GPU."""
+    if gpu.unified:
+        yield "it shares the host's memory"
     if gpu.fault:
         yield f"fault: {gpu.fault.value}"
     if gpu.uncorrected_ecc_errors:

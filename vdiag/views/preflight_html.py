@@ -28,12 +28,11 @@ def checks_table(foresight: Foresight) -> Markup:
         (
             html.badge(outcome.state, STATUS[outcome.state]),
             outcome.subject,
-            html.code(outcome.id),
             f"Needs {outcome.remark}" if outcome.state == "not checked" else outcome.remark,
         )
         for outcome in outcomes
     ]
-    return html.table(["Result", "Whether", "Id", "Remark"], rows)
+    return html.table(["Result", "Whether", "Remark"], rows)
 
 
 def preflight_html(foresight: Foresight) -> str:

@@ -106,6 +106,7 @@ def test_sizes_are_read_in_their_own_units(text, field, expected):
     ("text", "expected"),
     [
         ("[  812.000001] NVRM: Xid (PCI:0000:9b:00): 79, pid=1, GPU has fallen off the bus.", ("xid", 79, "00000000:9B:00.0")),
+        ("NVRM: Xid (PCI:<address>): 13, Graphics Exception", ("xid", 13, "")),
         ("NVRM: Xid (0000:01:00): 31, Ch 00000003", ("xid", 31, "00000000:01:00.0")),
         ("May  1 10:00:00 node kernel: NVRM: GPU 0000:41:00.0: GPU has fallen off the bus.", ("xid", 79, "00000000:41:00.0")),
         ("Out of memory: Killed process 77 (VLLM::Worker) total-vm:90kB, anon-rss:8kB", ("oom_kill", None, "VLLM::Worker")),

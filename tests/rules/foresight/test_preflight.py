@@ -31,6 +31,18 @@ R1 = "vllm serve deepseek-ai/DeepSeek-R1 -tp 8 --max-model-len 38768 --max-num-b
 MAVERICK = "vllm serve meta-llama/Llama-4-Maverick-17B-128E-Instruct-FP8 -tp 8 --max-model-len 65536"
 NEMOTRON = "vllm serve nvidia/NVIDIA-Nemotron-3-Super-120B-A12B-NVFP4"
 DOCKER = "docker run {} vllm/vllm-openai:v0.19.1 Qwen/Qwen3-4B --max-model-len 8192"
+POD = """\
+apiVersion: v1
+kind: Pod
+spec:
+  containers:
+  - name: server
+    image: vllm/vllm-openai:v0.19.1
+    args: ["Qwen/Qwen3-4B", "--max-model-len", "8192", "-tp", "2"]
+    resources:
+      limits:
+        nvidia.com/gpu: 2
+"""
 
 
 def smi(*cards):
@@ -114,6 +126,7 @@ MENDED_BY_THE_FIX = [
     ("kernel.unsupported_on_gpu", smi("A100"), f"{SMALL} --attention-backend TRITON_ATTN --kv-cache-dtype fp8", "0.24.0", "auto"),
     ("kernel.unsupported_on_gpu", smi("PRO6000"), "vllm serve Qwen/Qwen3-30B-A3B --moe-backend flashinfer_trtllm", "0.24.0", "A3B"),
     ("host.shm_too_small", smi("H100", "H100"), DOCKER.format("--gpus all") + " -tp 2", None, "--shm-size"),
+    ("host.shm_too_small", smi("H100", "H100"), POD, None, "medium: Memory"),
     ("host.port_in_use", snapshot(host__ports={"8000": ["0.0.0.0"], "8001": ["::"]}), f"{PINNED}1 {SMALL}", None, "--port 8002"),
     ("host.port_in_use", snapshot(host__ports={"80": ["::"]}), DOCKER.format("--gpus device=1 -p 80:8000"), None, "-p 81:8000"),
 ]  # fmt: skip
@@ -164,6 +177,8 @@ SOUND = [
     (smi("H100:3000"), SMALL, "0.19.1"),
     (smi("H100:70000", "H100"), f"CUDA_VISIBLE_DEVICES=1 {SMALL}", "0.19.1"),
     (smi("L4", "L4"), f"CUDA_VISIBLE_DEVICES=GPU-00000001-0000-4000-8000-000000000000 {SMALL}", "0.24.0"),
+    (smi("H100", "H100"), POD.partition("spec:\n")[2], "0.9.2"),
+    (smi("H100:79000", "H100"), f"{SMALL} --device-ids 1", "0.24.0"),
     (smi("T4"), SMALL, "0.19.1"),
     (smi("H100:79000", "H100"), f"CUDA_VISIBLE_DEVICES=$GPUS {SMALL}", "0.19.1"),
     (smi("H100"), "CUDA_VISIBLE_DEVICES=$GPUS vllm serve $MODEL -tp $N", "0.19.1"),

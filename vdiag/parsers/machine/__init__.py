@@ -39,7 +39,7 @@ FORMS = (
     kernel_log,
 )
 
-LITERALS: frozenset[str] = frozenset(literal for form in FORMS for literal in (*form.SIGNS, *form.BODY))
+LITERALS: frozenset[str] = frozenset(literal.lstrip("\n") for form in FORMS for literal in (*form.SIGNS, *form.BODY))
 
 _LOG_STARTS = (
     *("INFO", "DEBUG", "WARNING", "ERROR", "[rank", "  File "),
@@ -50,7 +50,7 @@ _LOG_STARTS = (
 def parse_machine(lines: Sequence[Line]) -> MachineText:
     # Setting vLLM's own records aside makes a long log cheap, and mends a table that they cut through.
     others = [line for line in lines if not line.text.startswith(_LOG_STARTS)]
-    text = "\n".join(line.text for line in others)
+    text = "\n" + "\n".join(line.text for line in others)
     parts = [form.parse(others) for form in FORMS if any(sign in text for sign in form.SIGNS)]
     events = [event for part in parts for event in part.events]
     return MachineText(

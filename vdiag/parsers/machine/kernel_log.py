@@ -11,9 +11,7 @@ from vdiag.parsers.machine.text import MachineText, bus_id
 SIGNS = ("NVRM:", "Killed process", "oom-kill", "oom_reaper")
 BODY = ("memory: usage ", "cgroup out of memory")
 
-XID = re.compile(
-    r"NVRM: Xid \((?:PCI:)?([0-9A-Fa-f:.]{7,20})[^)]{0,40}\): (\d{1,4})\b"
-)  # NVRM: Xid (PCI:0000:9b:00): 79
+XID = re.compile(r"NVRM: Xid \(([^)]{0,60})\): (\d{1,4})\b")  # NVRM: Xid (PCI:0000:9b:00): 79
 OFF_THE_BUS = re.compile(
     r"NVRM: GPU (?:at )?\S{7,24} (?:GPU )?has fallen off"
 )  # NVRM: GPU 0000:9b:00.0: GPU has fallen off

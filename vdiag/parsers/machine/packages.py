@@ -9,8 +9,12 @@ from vdiag.facts.machine import Machine
 from vdiag.parsers.machine.text import MachineText
 
 STACK = ("vllm", "torch", "transformers", "triton", "flashinfer", "xformers", "nvidia-", "ray", "numpy")
-SIGNS = ("[pip", "[conda]", "Name: ", *(f"{name}{after}" for name in STACK[:4] for after in ("==", " ")), "flashinfer")
-BODY = ("Version: ",)
+SIGNS = (
+    *("[pip", "[conda]", "Name: ", "pip list", "pip freeze", "conda list", "Package "),
+    *(f"{name}==" for name in STACK[:4]),
+    *(f"\n{name} " for name in STACK[:4]),
+)
+BODY = ("Version: ", "flashinfer")
 
 NAME = r"([A-Za-z][\w.-]{0,60})"
 VERSION = r"(\d{1,8}\.\d[\w.+!]{0,60})"

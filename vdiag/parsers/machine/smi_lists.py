@@ -74,6 +74,8 @@ def _csv_tables(lines: Sequence[Line]) -> Iterator[tuple[list[Line], list[Row]]]
     head: list[Line] = []
     rows: list[Row] = []
     for line in lines:
+        if not (columns or rows or "," in line.text or "--query-" in line.text):
+            continue
         text = " ".join(line.text.split())
         option = QUERY_OPTION.search(text) if "--query-" in text else None
         named = _columns(option[1], asked=True) if option else _columns(text, asked=False)

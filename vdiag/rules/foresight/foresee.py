@@ -116,7 +116,7 @@ def _joined(issue: Found, general: Result) -> Found:
 
 def _outcome(id: str, subject: str, result: Result) -> Outcome:
     if isinstance(result, Found):
-        return Outcome(result.id or id, subject, "found" if result.fatal else "warning", result.reading.explanation)
+        return Outcome(result.id or id, subject, "found" if result.fatal else "warning", f"See {result.id or id}.")
     return (
         Outcome(id, subject, "clear", result.remark)
         if isinstance(result, Clear)

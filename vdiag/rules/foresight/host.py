@@ -26,6 +26,8 @@ def shm_too_small(prospect: Prospect) -> Result:
     if prospect.gpus_needed <= 1:
         return Clear("one process needs little")
     line: Line | None
+    if container and not container.host_ipc and prospect.is_excerpt and container.shm_size is None:
+        return Lacks("the pod's volumes")
     if container and not container.host_ipc:
         size, line = container.shm_size or CONTAINER_SHM, prospect.line_of("shm")
     elif container and machine.shm_size is None:

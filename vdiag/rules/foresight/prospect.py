@@ -16,7 +16,7 @@ from vdiag.memory.geometry import Geometry
 from vdiag.memory.model import Model
 from vdiag.memory.situation import Situation, situation
 from vdiag.rules.case import Case
-from vdiag.rules.foresight.selection import Selection, capability_of, card_of, select, size_of
+from vdiag.rules.foresight.selection import Selection, capability_of, card_of, entries, select, size_of
 
 # How the publishers of FP8 checkpoints quantise, for a model that is known by its name alone.
 FP8_METHODS = (
@@ -152,6 +152,11 @@ class Prospect(Case):
         return self.env("CUDA_VISIBLE_DEVICES")
 
     @property
+    def is_excerpt(self) -> bool:
+        """Part of a manifest, which may leave out the container's entry point and its volumes."""
+        return self.command.form == "kubernetes" and "spec:" not in self.command.text
+
+    @property
     def is_selector_unread(self) -> bool:
         """The command takes it from a variable whose value does not show."""
         is_set = "CUDA_VISIBLE_DEVICES=" in self.command.text
@@ -187,7 +192,7 @@ class Prospect(Case):
 
     def used(self, visible: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
         ids = self.asked_for("device_ids")
-        places = [part.strip() for part in ids.split(",")] if isinstance(ids, str) else ids or ()
+        places = ids if isinstance(ids, list) else [] if ids is None else entries(str(ids))
         named = [gpu for place in places for at, gpu in enumerate(visible) if str(place) in (str(at), gpu.uuid)]
         return tuple(named or visible)[: self.gpus_needed]
 

@@ -20,6 +20,7 @@ def bad_argument(prospect: Prospect) -> Result:
     if port := prospect.machine.env.get("VLLM_PORT"):
         launch = replace(launch, env={"VLLM_PORT": port.value, **launch.env})
     problems = arguments.check(launch, prospect.target)
+    problems = [problem for problem in problems if not (prospect.is_excerpt and problem.name == "model")]
     fatal = [problem for problem in problems if problem.fatal]
     if not problems:
         return Lacks("the rest of the arguments, which the command does not show") if launch.partial else Clear()
