@@ -11,7 +11,7 @@ from vdiag.parsers.launch.words import removal, shell_quote, spliced
 
 # CMD ["vllm", "serve", "m"]    Running: ['python', '-m', 'vllm.entrypoints.openai.api_server']    "Args": [
 LIST = re.compile(
-    r"""\[(?=[^\]\n]{0,200}(?:vllm["'], ?["']serve|["']vllm\.entrypoints|["']--model["'=]))|(?<="Args": )\[$"""
+    r"""\[(?=[^\[\]\n]{0,200}(?:vllm["'], ?["']serve|["']vllm\.entrypoints|["']--model["'=]))|(?<="Args": )\[$"""
 )
 # "--model org/m --port 1", on a line of its own or after "Flags:"
 FLAGS_ALONE = re.compile(r"(?:[A-Za-z ]{1,60}(?<!arguments): )? {0,20}(?=--model[ =]\S)")
