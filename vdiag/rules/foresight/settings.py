@@ -7,7 +7,7 @@ from vdiag.commands.edit import Edit
 from vdiag.facts.finding import Confidence, Fix
 from vdiag.knowledge import flags
 from vdiag.memory.splitting import needs_whole_experts
-from vdiag.rules.arguments import _corrected, _upgrade
+from vdiag.rules.arguments import argument_fixes
 from vdiag.rules.config import length_fixes, parallel_fixes
 from vdiag.rules.foresight.check import Clear, Found, Lacks, Result, check
 from vdiag.rules.foresight.prospect import Prospect
@@ -30,7 +30,7 @@ def bad_argument(prospect: Prospect) -> Result:
     return Found(
         Reading(
             explanation,
-            [build(replace(prospect, given_version=prospect.target), shown) for build in (_corrected, _upgrade)],
+            argument_fixes(replace(prospect, given_version=prospect.target), shown),
             [prospect.line_of(flags.flag_of(problem.name), problem.name) for problem in shown],
             "certain" if fatal and not depends_on_version else "likely",
             "Your vLLM's version: give --vllm-version." if prospect.is_version_assumed else "",
