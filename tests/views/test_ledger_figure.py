@@ -23,3 +23,10 @@ def test_a_term_keeps_its_colour_and_one_legend_entry_across_ledgers():
 
 def test_a_shortfall_stays_in_the_table():
     assert "-2.00" in ledger_table(SHORT)
+
+
+def test_a_partial_ledger_leaves_its_gap_before_what_is_outside_the_budget():
+    partial = Ledger(
+        (("weights", Amount(50 * GIB, "measured")), ("outside_budget", Amount(8 * GIB, "derived"))), SHORT.total
+    )
+    assert ledger_figure(partial).data[1].base == 72

@@ -29,3 +29,8 @@ def test_days_of_serving_do_not_squeeze_the_start_up(tmp_path):
     figure, named = traces(tmp_path, example("small-kv-cache") + crash)
     assert 393 < named["Failure"].x[0] < figure.layout.xaxis.range[1] < 500
     assert "6.0 days" in figure.layout.xaxis.title.text
+
+
+def test_an_errors_text_cannot_become_markup_in_its_hover(tmp_path):
+    _, named = traces(tmp_path, example("illegal-memory-access").replace("Triton Error", "<a href='x'>$y$</a>"))
+    assert "&lt;a href='x'&gt;&#36;y&#36;" in named["Failure"].hovertext[0]

@@ -12,6 +12,7 @@ from nbformat import NotebookNode
 
 from vdiag.facts.errors import InputError
 from vdiag.knowledge.bundled import bundled
+from vdiag.reading.redact import redact
 
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -37,7 +38,8 @@ def read_notebook(path: Path) -> NotebookNode:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:  # nbformat raises a different class for each way in which JSON is no notebook
-        raise InputError(f"{path} is not a Jupyter notebook") from error
+        cause = str(error.__cause__ or error).partition("\n")[0][:100]
+        raise InputError(redact(f"{path} is not a Jupyter notebook: {cause}")) from error
     return notebook
 
 
