@@ -164,3 +164,15 @@ def test_a_broken_http_stack_is_the_cause_of_a_server_that_answers_nothing():
 
 def test_missing_evidence_is_listed_as_not_checked():
     assert ("device.hardware_fault", "dmesg") in [(check.id, check.needs) for check in verdict_of(died()).not_checked]
+
+
+def test_lowering_the_utilization_leaves_a_cache_that_holds_the_length():
+    pool = info("Available KV cache memory: 1.00 GiB") + info(
+        "Maximum concurrency for 32,768 tokens per request: 1.00x"
+    )
+    fix = verdict_of(
+        start(gpu_memory_utilization=0.9) + loaded() + pool + traceback(oom(), "capture_model")
+    ).root_cause.fixes[0]
+    # Two points of 23.52 GiB are 0.47 GiB, which leaves 53% of the cache.
+    assert "--gpu-memory-utilization 0.88" in fix.command
+    assert "--max-model-len 16640" in fix.command

@@ -83,8 +83,10 @@ def _saved_diagnosis(path: Path | None) -> dict[str, Any] | None:
         if path is None or not path.is_file() or path.stat().st_size > LARGEST_DIAGNOSIS:
             return None
         with path.open("rb") as file:
-            head = file.read(16)
-            if not head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+            head = file.read(4096)
+            text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+            # Whether the keys are in our order or sorted, one of these comes early. A log of JSON lines has neither.
+            if not text.startswith(b"{") or not (b'"schema_version"' in text or b'"facts"' in text):
                 return None
             data = json.loads(head + file.read())  # which detects a BOM and UTF-16
     except (OSError, ValueError, RecursionError):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 IMAGE_VERSION = re.compile(
     r"vllm-openai[\w\-]{0,20}:v?(\d{1,3}\.\d{1,3}\.\d{1,3}(?:\.\d|\.post\d)?)"
 )  # vllm/vllm-openai:v0.9.0.1
+MOST_RANKS = 1024  # in one dimension of parallelism
 MIXED_GPUS = "Detected different devices in the system"
 # Where a log states the capability of the GPU that it runs on.
 STATED_CAPABILITY = (
@@ -99,9 +100,10 @@ class Case:
         return value_of(self.seen(name))
 
     def count(self, name: str) -> int | None:
-        """A setting that is a positive whole number."""
+        """A setting that is a positive whole number, and no larger than it can be."""
         value = self.setting(name)
-        return value if type(value) is int and 0 < value < 2**53 else None
+        most = MOST_RANKS if name.endswith("parallel_size") else 65535 if name == "port" else 10**15
+        return value if type(value) is int and 0 < value <= most else None
 
     def asked_for(self, name: str) -> Any:
         """What the user set, as opposed to what vLLM chose."""
@@ -120,7 +122,7 @@ class Case:
 
     @property
     def world_size(self) -> int:
-        return self.tensor_parallel * (self.count("pipeline_parallel_size") or 1)
+        return min(self.tensor_parallel * (self.count("pipeline_parallel_size") or 1), MOST_RANKS)
 
     @property
     def stated_utilization(self) -> float | None:

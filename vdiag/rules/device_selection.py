@@ -323,12 +323,24 @@ def too_few_gpus(case: Case, hit: Hit) -> Reading | None:
         present = len(selector.value.split(",")) if selector else len(case.machine.gpus) or None
     if present == 0:
         return None
-    if "DP adjusted" in hit.text and not case.count("data_parallel_size"):
-        fewer = Fix("Lower --data-parallel-size (or --data-parallel-size-local), or give this node more GPUs")
-        return Reading("Each data-parallel rank needs GPUs of its own, and this node has too few.", [fewer], [selector])
+    if "DP adjusted" in hit.text:
+        present = present or hit.number(r"local rank (\d{1,4})")
+        replicas = max((present or 1) // case.world_size, 1)
+        fewer = case.fix(f"Lower --data-parallel-size to {replicas}", set={"data_parallel_size": replicas})
+        return Reading(
+            "Each data-parallel rank needs GPUs of its own, and this node shows too few.",
+            [
+                fewer,
+                Fix(
+                    "Or give this node more GPUs, or spread the ranks with --data-parallel-size-local", "nvidia-smi -L"
+                ),
+            ],
+            [case.seen("data_parallel_size"), selector],
+        )
     needs = f"It needs {wanted} GPUs" if wanted > 1 else "A rank asked for a GPU that does not exist"
+    sees = f", and can see {present or 'fewer'}" if wanted > 1 else ""
     return Reading(
-        f"{needs}, and can see {present}." if present else f"{needs}, and can see fewer.",
+        f"{needs}{sees}.",
         fewer_gpus_fixes(case, wanted, present),
         [case.seen("tensor_parallel_size"), selector],
     )

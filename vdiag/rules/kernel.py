@@ -284,9 +284,14 @@ def unsupported_on_gpu(case: Case, hit: Hit) -> Reading:
             ],
             evidence,
         )
+    reason = hit.group(r"Reasons: ?\s{0,9}(\S[^\n]{0,300})")
     return Reading(
-        f"The kernel that this checkpoint or option needs does not exist for {case.gpu_label}.",
-        [checkpoint, Fix("Or remove the option that selects that kernel, or upgrade vLLM")],
+        f"No kernel accepts this checkpoint or option on {case.gpu_label}."
+        + (f" The first reason given: {reason}" if reason else ""),
+        [
+            Fix("Upgrade vLLM, or remove the option that selects that kernel"),
+            Fix("Or serve a checkpoint with another quantization, or use a newer GPU"),
+        ],
         evidence,
     )
 
@@ -471,8 +476,8 @@ def compile_failed(case: Case, hit: Hit) -> Reading | None:
         )
         return Reading("An entry of a compile cache could not be read back.", [clear, uncached])
     if hit.find(r"(?i)ninja|nvcc|building extension"):
-        return Reading(
-            "A just-in-time build failed; the compiler's own message is in the lines around this one.",
-            [Fix("Check that nvcc matches torch's CUDA version", "nvcc --version"), clear],
-        )
+        error = case.said(": error: ", ": error #", "fatal error: ")
+        said = f" The compiler says: {error.message.partition('error')[2].strip(': #')[:200]}" if error else ""
+        toolkit = Fix("Check that nvcc matches torch's CUDA version", "nvcc --version")
+        return Reading(f"A just-in-time build failed.{said}", [toolkit, clear], [error.line if error else None])
     return Reading("torch.compile or Triton could not compile part of the model.", [eager, clear])

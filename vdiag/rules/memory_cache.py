@@ -126,6 +126,30 @@ def kv_cache_too_small(case: Case, hit: Hit) -> Reading:
     evidence = [memory.kv_cache, memory.weights]
     weights = f" The weights take {size_text(memory.weights.value)} per GPU." if memory.weights else ""
     shorter = _shorter(case)
+    if (
+        shorter is None
+        and not memory.kv_needed
+        and (case.count("kv_cache_memory_bytes") or case.setting("platform") == "cpu")
+    ):
+        size = max(2 * (case.count("kv_cache_memory_bytes") or 0), 2 * GIB)
+        summary = (
+            f"Give the cache {size_text(size)} with --kv-cache-memory-bytes, or on the CPU with VLLM_CPU_KVCACHE_SPACE"
+        )
+        variable = {"VLLM_CPU_KVCACHE_SPACE": str(math.ceil(size / GIB))}
+        by_variable = (
+            case.setting("platform") == "cpu"
+            and not case.count("kv_cache_memory_bytes")
+            and case.has_variable("VLLM_CPU_KVCACHE_SPACE")
+        )
+        larger = (
+            case.fix(summary, env=variable) if by_variable else case.fix(summary, set={"kv_cache_memory_bytes": size})
+        )
+        return Reading(
+            "The size that the cache was given does not hold one block.",
+            [larger],
+            evidence,
+            title="No memory is left for the KV cache",
+        )
     if shorter is None and not memory.kv_needed:
         left = f" It comes to {size_text(memory.kv_cache.value)}." if memory.kv_cache else ""
         return Reading(
@@ -150,7 +174,9 @@ def kv_cache_too_small(case: Case, hit: Hit) -> Reading:
     is_chosen = bool(case.asked_for("max_model_len")) and not case.count("kv_cache_memory_bytes")
     choices = [*keeping, shorter] if is_chosen else [shorter, *keeping]
     return Reading(
-        f"{request} {sizes}.{weights}{default}", choices if keeping else [*choices, *_more_room(case)[:2]], evidence
+        f"{request} {sizes}.{weights}{default}",
+        [*choices, *([] if any(keeping) else _more_room(case)[:2]), fixes.lever_fix(case, "tensor_parallel")],
+        evidence,
     )
 
 

@@ -26,8 +26,14 @@ def lever_fix(case: Case, *names: str, check: str = STARTS) -> Fix | None:
 
 def levers_that_fit(case: Case) -> list[Fix | None]:
     """The single changes after which the launch starts with its whole context, cheapest first."""
-    levers = [lever for lever in case.situation.levers() if lever.fits and lever.name not in ("length", "utilization")]
-    return [_as_fix(case, lever, STARTS) for lever in sorted(levers, key=lambda lever: lever.price)[:2]]
+    levers = [
+        lever
+        for lever in case.situation.levers()
+        if lever.fits and lever.name not in ("length", "utilization", "tensor_parallel")
+    ]
+    return [
+        _as_fix(case, lever, STARTS) for lever in sorted(levers, key=lambda lever: (lever.marginal, lever.price))[:2]
+    ]
 
 
 def _as_fix(case: Case, lever: "Lever", check: str) -> Fix:
@@ -52,19 +58,30 @@ def lower_utilization(case: Case, by: float = 0.05) -> Fix | None:
             cost="15% fewer cached tokens",
             check=STARTS,
         )
+    total, pool = case.ledger.total, case.memory.kv_cache
     lower = floor_to(min(case.utilization, HIGHEST_UTILIZATION) - by, 0.01)
-    if lower <= 0.05:
+    if total and pool and total.size > 0:
+        # What is given up comes out of the cache, and half of that stays.
+        lower = max(lower, -floor_to(pool.value / total.size / 2 - case.utilization, 0.01))
+    if not 0.05 < lower < case.utilization:
         return None
-    total = case.memory.total
+    changes: dict[str, float] = {"gpu_memory_utilization": lower}
+    cost = "A smaller KV cache"
+    concurrency, length = case.memory.max_concurrency, case.count("max_model_len")
+    if total and pool and pool.value > 0 and concurrency and length and case.asked_for("max_model_len") != -1:
+        requests = concurrency.value * (1 - (case.utilization - lower) * total.size / pool.value)
+        if 0 < requests < 1.02:
+            changes["max_model_len"] = max(int(length * requests * 0.97) // 256 * 256, 256)
+            cost += f", which holds only {changes['max_model_len']:,} tokens, so --max-model-len goes down too"
     room = (
-        f", which leaves {size_text((case.utilization - lower) * total.value)} more outside the KV cache"
+        f", which leaves {size_text((case.utilization - lower) * total.size)} more outside the KV cache"
         if total
         else ""
     )
     return case.fix(
         f"Lower --gpu-memory-utilization to {lower}{room}",
-        set={"gpu_memory_utilization": lower},
-        cost="A smaller KV cache",
+        set=changes,
+        cost=cost,
         check=STARTS,
     )
 

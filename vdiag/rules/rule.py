@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from vdiag.facts.finding import Aside, Confidence, Finding, Fix, Role
@@ -90,11 +90,17 @@ class Rule:
             title=reading.title or self.title,
             explanation=reading.explanation,
             evidence=cited([hit.line if hit else None, *reading.evidence]),
-            fixes=tuple(fix for fix in reading.fixes if fix) or (Fix(self.remedy),),
+            fixes=_in_order([fix for fix in reading.fixes if fix] or [Fix(self.remedy)]),
             references=self.references,
             settle="" if confidence == "certain" else reading.settle or self.settle,
             ignore=tuple(aside for aside in reading.ignore if aside),
         )
+
+
+def _in_order(fixes: list[Fix]) -> tuple[Fix, ...]:
+    """A fix that was written as an alternative comes first when the ones before it do not apply."""
+    summary = fixes[0].summary.removeprefix("Or, ").removeprefix("Or ")
+    return (replace(fixes[0], summary=summary[:1].upper() + summary[1:]), *fixes[1:])
 
 
 def rule(

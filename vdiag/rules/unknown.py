@@ -5,6 +5,8 @@ from vdiag.facts.run import Failure
 from vdiag.rules.case import Case
 from vdiag.rules.rule import Hit, Reading, rule
 
+KERNEL_LOG = "sudo dmesg -T | grep -iE 'out of memory|segfault|xid'"
+
 
 def first_fault(case: Case) -> Failure | None:
     """The first real exception. Of a chain, the last link: the ones before it were caught."""
@@ -27,19 +29,33 @@ def unknown(case: Case, hit: Hit) -> Reading:
     return read_unknown(case, hit)
 
 
+def _record_fix(case: Case) -> Fix:
+    if case.incident.recording:
+        return Fix("Look for a kill or a GPU fault in the kernel's log", KERNEL_LOG)
+    launch = case.launch
+    is_plain = launch is not None and launch.form in ("shell", "logged") and launch.text.startswith("vllm ")
+    return Fix(
+        "Record the next launch, which saves the whole log, the machine and how the process ended",
+        f"vdiag record -o vllm-run -- {launch.text if launch and is_plain else 'YOUR_COMMAND'}",
+    )
+
+
 def read_unknown(case: Case, hit: Hit) -> Reading:
     failure = hit.failure
     settle = "The whole output (stdout and stderr), `vllm collect-env`, and `dmesg` from the time of the failure."
-    record = Fix(
-        "Record the next launch, which saves the whole log, the machine and how the process ended",
-        "vdiag record -o vllm-run -- "
-        + (
-            case.launch.text
-            if case.launch and case.launch.form == "shell" and case.launch.text.startswith("vllm ")
-            else "vllm serve MODEL"
-        ),
-    )
+    record = _record_fix(case)
     if failure is None or failure.role == "wrapper":
+        died = case.said("died unexpectedly", "exited unexpectedly")
+        if died:
+            return Reading(
+                "A process ended without an exception. That is how a kill looks, as by the kernel when host RAM runs "
+                "out, or a crash in native code.",
+                [Fix("Look for it in the kernel's log", KERNEL_LOG), record if not case.incident.recording else None],
+                [died.line],
+                "possible",
+                settle,
+                title="A process died, and the log does not say why",
+            )
         what = "only reports that something else failed" if failure else "shows that the process ended"
         return Reading(
             f"The one sign of failure {what}, and the fault itself is not in this input. It is printed earlier, "

@@ -149,3 +149,8 @@ def test_an_embedding_applications_own_server_is_not_vllms_start():
     host = "INFO:     Started server process [1]\nINFO:     Application startup complete.\n"
     run = run_of(host + start().split("\n", 2)[2] + loaded())
     assert (run.outcome, run.phase) == ("incomplete", "profile")
+
+
+def test_a_refused_argument_after_a_good_run_is_a_run_of_its_own():
+    refused = "usage: vllm [-h]\nvllm: error: unrecognized arguments: --nope\n"
+    assert [run.outcome for run in incident_of(start() + loaded() + up() + refused).runs] == ["ready", "failed"]

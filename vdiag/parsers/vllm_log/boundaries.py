@@ -48,7 +48,7 @@ class _Progress:
         if SECOND_API_SERVER.match(record.process) and not self.over:
             return False
         if self.over or mark == IMPORTED:
-            return self.over
+            return self.over or (record.message.startswith("usage: ") and (self.advanced or VERSION in self.said))
         if mark == ENGINE:
             if ENGINE in self.said:
                 return record.process in self.said[ENGINE] and (self.advanced or self.raised)

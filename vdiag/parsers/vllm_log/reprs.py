@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 MAX_VALUE_LENGTH = 4000
+MAX_ITEMS = 1000
 MAX_NESTING = 20
 
 TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|[()\[\]{}<>,]""")
@@ -15,9 +16,9 @@ ITEM = re.compile(r"""\s{0,9}['"]?([A-Za-z_][\w.]{0,80})['"]?\s{0,3}[=:]\s{0,3}(
 def read_items(text: str) -> dict[str, Any]:
     """The top-level `name=value` or `'name': value` items. A value that is not a literal stays text."""
     items: dict[str, Any] = {}
-    for piece in _pieces(text):
+    for piece in _pieces(text)[:MAX_ITEMS]:
         if item := ITEM.match(piece):
-            items.setdefault(item[1], _literal(item[2].strip()))
+            items[item[1]] = items[item[1]] if item[1] in items else _literal(item[2].strip())
     return items
 
 
