@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from vdiag.parsers.incident import parse_incident
+from vdiag.parsers.launch import parse_command
 from vdiag.reading.inputs import read_text
 from vdiag.rules.judge import judge
 
@@ -186,3 +187,7 @@ def test_another_programs_refusal_gets_no_vllm_advice():
 )
 def test_near_misses_are_not_bad_arguments(log):
     assert verdict_on(log).cause != ID
+
+
+def test_a_list_that_vllm_splits_itself_is_not_malformed():
+    assert parse_command("vllm serve a/b --device-ids 0,1").args["device_ids"] == "0,1"

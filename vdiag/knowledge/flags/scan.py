@@ -159,6 +159,8 @@ def _stated_kind(keywords: Mapping[str | None, ast.expr]) -> str | None:
     if "nargs" in keywords and ast.unparse(keywords["nargs"]) in ("'+'", "'*'"):
         return "list"
     if "type" in keywords:
+        if isinstance(keywords["type"], ast.Lambda) and isinstance(keywords["type"].body, ast.ListComp):
+            return "str"  # one word that vLLM splits, whatever it then makes of the parts
         return next((kind for name, kind in _TYPES.items() if name in _names(keywords["type"])), "str")
     return None
 
