@@ -176,3 +176,29 @@ def test_lowering_the_utilization_leaves_a_cache_that_holds_the_length():
     # Two points of 23.52 GiB are 0.47 GiB, which leaves 53% of the cache.
     assert "--gpu-memory-utilization 0.88" in fix.command
     assert "--max-model-len 16640" in fix.command
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        "n:9:9 [0] NCCL INFO NET/Plugin: libnccl-net.so: cannot open shared object file: No such file or directory\n",
+        "fastai 2.7.19 requires torch<2.7,>=1.10, but you have torch 2.8.0 which is incompatible.\n",
+        "AttributeError: 'Registry' object has no attribute 'lookup'\n",
+    ],
+)
+def test_noise_that_a_start_carried_on_from_is_no_failure(noise):
+    assert verdict_of(noise + start() + loaded()).outcome == "incomplete"
+
+
+def test_a_gpu_named_twice_explains_the_missing_ordinal():
+    log = "$ CUDA_VISIBLE_DEVICES=0,0 vllm serve a/b -tp 2\n" + traceback(
+        "RuntimeError: CUDA error: invalid device ordinal"
+    )
+    assert verdict_of(log).cause == "device.duplicate_gpu"
+    assert verdict_of(log.replace("=0,0", "=0")).cause == "device.too_few_gpus"
+
+
+def test_a_taken_master_port_is_changed_in_its_own_flag():
+    error = "torch.distributed.DistNetworkError: The server socket has failed to listen. port: 29501, EADDRINUSE"
+    fix = verdict_of("$ vllm serve a/b --nnodes 2 --master-port 29501\n" + traceback(error)).root_cause.fixes[0]
+    assert fix.command == "vllm serve a/b --nnodes 2 --master-port 29601"

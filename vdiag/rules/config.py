@@ -43,9 +43,16 @@ def length_fixes(case: Case, asked: int | None, limit: int) -> list[Fix | None]:
     about="The model's config.json states a shorter context. vLLM suggests VLLM_ALLOW_LONG_MAX_MODEL_LEN=1, which only "
     "removes the check: longer requests then give NaNs or crash the engine.",
     remedy="Lower --max-model-len to the model's limit, or configure the RoPE scaling that its card describes.",
-    signs=["is greater than the derived max_model_len"],
+    signs=["is greater than the derived max_model_len", "cannot be larger than draft_max_model_len"],
 )
 def max_len_exceeds_model(case: Case, hit: Hit) -> Reading:
+    if draft := hit.number(r"draft_max_model_len=(\d{1,12})"):
+        shorter = case.fix(
+            f"Set max_model_len to {draft} in --speculative-config",
+            set={"speculative_config": {"max_model_len": draft}},
+            cost="Longer requests run without the draft",
+        )
+        return Reading(f"The draft model supports only {draft:,} tokens.", [shorter])
     asked = hit.number(r"max_model_len \((\d{1,12})\)")
     limit = hit.number(r"derived max_model_len \(\w{1,60}=(\d{1,12})")
     if not limit:

@@ -10,6 +10,7 @@ from vdiag.rules.case import Case
 from vdiag.rules.rule import Hit, Reading, Sign, rule
 
 COMPATIBILITY = "https://docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html"
+NO_CUDA = ("device.not_visible", "device.too_few_gpus", "device.cuda_forked", "distributed.nccl_error")
 GPU_ERRORS = (
     *("kernel.illegal_memory_access", "kernel.device_assert", "distributed.nccl_error", "distributed.hang"),
     *("device.not_visible", "device.too_few_gpus", "device.bad_selector"),
@@ -27,13 +28,15 @@ GPU_ERRORS = (
         Sign("system not yet initialized", early=True),
         "CUDA_ERROR_SYSTEM_NOT_READY",
         "cudaErrorSystemNotReady",
+        "Failed to start NVIDIA fabric manager",
+        "fabric manager NVIDIA GPU driver interface version",
     ],
-    explains=["device.not_visible", "distributed.nccl_error", "device.cuda_forked"],
+    explains=NO_CUDA,
 )
 def fabric_manager(case: Case, hit: Hit) -> Reading:
     version = f" {case.machine.driver.value}" if case.machine.driver else ""
     return Reading(
-        "CUDA reports error 802: the NVSwitch fabric is not ready, so no GPU can be used. No vLLM flag helps.",
+        "The NVSwitch fabric is not set up, so CUDA gives error 802 and no GPU can be used. No vLLM flag helps.",
         [
             Fix(
                 f"On the host, start Fabric Manager; its version must equal the driver's{version}",
@@ -99,7 +102,7 @@ def driver_fixes(case: Case, cuda: str | None) -> list[Fix | None]:
         Sign("device kernel image is invalid", confidence="likely"),
         Sign("NVMLError_FunctionNotFound", confidence="likely"),
     ],
-    explains=["device.not_visible", "distributed.nccl_error", "device.cuda_forked"],
+    explains=NO_CUDA,
     settle="vllm collect-env, which shows the driver and the build's CUDA.",
     references=[COMPATIBILITY],
 )
@@ -111,8 +114,8 @@ def driver_mismatch(case: Case, hit: Hit) -> Reading:
             "The driver's libraries were upgraded while the old kernel module is still loaded.",
             [
                 Fix(
-                    "Reboot the host, or reload the nvidia kernel modules",
-                    "sudo reboot",
+                    "Reboot the host, or reload the nvidia kernel modules; this shows the version that is loaded",
+                    "cat /proc/driver/nvidia/version",
                     cost="Stops all work on the host",
                     check="nvidia-smi lists the GPUs",
                 )

@@ -54,7 +54,11 @@ def _meant_and_used(case: Case) -> tuple[Gpu, Gpu, Line] | None:
         return None
     total = case.memory.total
     if total and all(card.memory_total and not _has_total(card, total.value) for card in meant):
-        used = next((card for card in others if _has_total(card, total.value)), None)
+        # A card of unknown size is the only other that it can have been.
+        fitting = [card for card in others if _has_total(card, total.value)] or [
+            card for card in others if not card.memory_total
+        ]
+        used = next(iter(fitting), None)
         # On a larger card than the one meant, the failure would have happened anyway.
         if used and total.value < (meant[0].memory_total or 0):
             return meant[0], used, total.line
@@ -153,6 +157,12 @@ def wrong_gpu(case: Case, hit: Hit) -> Reading | None:
     )
 
 
+def _find_repeated_entry(case: Case) -> Hit | None:
+    selector = case.env(SELECTOR)
+    entries = selector.value.replace(" ", "").split(",") if selector else []
+    return Hit(selector.line, "") if selector and case.faults and len(set(entries)) < len(entries) else None
+
+
 @rule(
     "device.duplicate_gpu",
     "Two ranks were given the same GPU",
@@ -164,7 +174,8 @@ def wrong_gpu(case: Case, hit: Hit) -> Reading | None:
         Sign("Multiple Ranks are using the same GPU", early=True),
         "--device-ids must not contain duplicates",
     ],
-    explains=["distributed.nccl_error"],
+    find=_find_repeated_entry,
+    explains=["distributed.nccl_error", "device.too_few_gpus", "device.not_visible"],
 )
 def duplicate_gpu(case: Case, hit: Hit) -> Reading:
     ranks = hit.find(r"rank (\d{1,5}) and rank (\d{1,5}) both on CUDA device (\w{1,20})")
@@ -252,11 +263,11 @@ def bad_selector(case: Case, hit: Hit) -> Reading | None:
 def fewer_gpus_fixes(case: Case, wanted: int | None, present: int | None) -> list[Fix | None]:
     selector, installed = case.env(SELECTOR), len(case.machine.gpus)
     show = None
-    if wanted and installed >= wanted and selector:
-        show = case.fix(
-            f"Show vLLM {wanted} of the machine's {installed} GPUs in {SELECTOR}",
-            env={SELECTOR: ",".join(map(str, range(wanted)))},
-        )
+    if wanted and selector and (installed >= wanted or not installed) and selector.value.count(",") + 1 < wanted:
+        chosen = [part for part in selector.value.split(",") if part.isdigit()]
+        indices = [*chosen, *(str(index) for index in range(2 * wanted) if str(index) not in chosen)][:wanted]
+        summary = f"Name {wanted} GPUs in {SELECTOR}" + ("" if installed else ", if the machine has that many")
+        show = case.fix(summary, env={SELECTOR: ",".join(indices)})
     fewer = None
     if present:
         sizes = case.situation.valid_tp_sizes() or (1, 2, 4, 8, 16)
@@ -292,6 +303,8 @@ def fewer_gpus_fixes(case: Case, wanted: int | None, present: int | None) -> lis
         Sign("exceeds available GPUs"),
         Sign("Tensor parallel size", r"cannot be larger than the number of available GPUs"),
         "invalid device ordinal",
+        Sign("Insufficient nvidia.com/gpu", early=True),
+        Sign("Insufficient amd.com/gpu", early=True),
         Sign("NVMLError_InvalidArgument", confidence="likely"),
         Sign("AssertionError: Invalid device id", confidence="likely"),
         Sign("is out of bounds for", r"out of bounds for \d{1,3} devices"),
@@ -308,6 +321,12 @@ def fewer_gpus_fixes(case: Case, wanted: int | None, present: int | None) -> lis
 def too_few_gpus(case: Case, hit: Hit) -> Reading | None:
     if hit.sign.weight == "generic" and not hit.in_frames("device_id_to_physical"):
         return None
+    if "Insufficient " in hit.sign.literal:
+        nodes = Fix(
+            "Ask for fewer GPUs in the pod's limits, free some, or check that the device plugin lists them",
+            "kubectl describe nodes | grep -E '^Name:|/gpu'",
+        )
+        return Reading("No node has as many free GPUs as the pod asks for, so it was never started.", [nodes])
     if "placement group" in hit.text and hit.failure is None:
         return None  # only a warning: Ray goes on to wait for the GPUs
     wanted = hit.number(
@@ -357,6 +376,7 @@ def too_few_gpus(case: Case, hit: Hit) -> Reading | None:
         "Cannot re-initialize XPU in forked subprocess",
         "An attempt has been made to start a new process before",
         "current process has finished its bootstrapping phase",
+        'The "freeze_support()" line can be omitted',
         "daemonic processes are not allowed to have children",
         Sign("CUDA error: initialization error", confidence="likely"),
         Sign("CUDA driver initialization failed", confidence="likely", weight="generic"),
@@ -381,7 +401,7 @@ def cuda_forked(case: Case, hit: Hit) -> Reading | None:
             "processes.",
             [inline],
         )
-    if "new process before" in hit.text or "bootstrapping" in hit.text:
+    if hit.find(r"new process before|bootstrapping|freeze_support"):
         return Reading(
             "Each worker imports the main script again, and the script creates the engine at import.", [guard]
         )

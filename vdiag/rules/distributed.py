@@ -19,22 +19,18 @@ def _waiting_for(case: Case, words: tuple[str, ...]) -> Hit | None:
     return Hit(waits[-1], waits[-1].text) if waits and any(word in waits[-1].text for word in words) else None
 
 
-def _interface_fix(case: Case) -> Fix:
-    if (
-        (case.count("nnodes") or 1) == 1
-        and case.world_size <= 8
-        and case.setting("distributed_executor_backend") != "ray"
-    ):
-        return case.fix(
-            "On one machine, keep it on loopback; across nodes, set VLLM_HOST_IP, GLOO_SOCKET_IFNAME and "
-            "NCCL_SOCKET_IFNAME to each node's own address and interface",
-            env={"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"},
-        )
-    return Fix(
-        "On each node, set VLLM_HOST_IP to its own address, and GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to the "
+def _interface_fixes(case: Case) -> list[Fix | None]:
+    each = Fix(
+        "Set VLLM_HOST_IP on each node to its own address, and GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to the "
         "interface that has it",
         "ip -brief address",
     )
+    if (case.count("nnodes") or 1) > 1 or case.world_size > 8 or case.setting("distributed_executor_backend") == "ray":
+        return [each]
+    loopback = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    local = case.fix("If it runs on one machine, keep it on loopback", env=loopback)
+    # Without Ray or --nnodes, a launch that is known whole has one node.
+    return [local, each] if case.launch and not case.launch.partial else [each, local]
 
 
 def _no_peer_to_peer(case: Case) -> Fix:
@@ -135,7 +131,8 @@ def rendezvous(case: Case, hit: Hit) -> Reading:
         )
     joined = hit.find(r"(\d{1,5})/(\d{1,5}) clients joined")
     address = hit.group(
-        r"connect to \(?\[?([\w.:\-]{3,80})|remote=\[([\w.:\-]{3,80})\]|find address for: ([\w.\-]{1,60})"
+        r"connect to \(?\[?([\w.:\-]{3,80})|remote=\[([\w.:\-]{3,80})\]|find (?:address"
+        r"|interface) for: \[?([\w.\-]{1,60})"
     )
     what = (
         f"Only {joined[1]} of {joined[2]} ranks arrived"
@@ -147,7 +144,7 @@ def rendezvous(case: Case, hit: Hit) -> Reading:
     return Reading(
         f"{what}. The address or interface that was picked is wrong for this network, or blocked.",
         [
-            _interface_fix(case),
+            *_interface_fixes(case),
             Fix(
                 "Check that every node has started, with the same master address, and that no firewall is between them"
             ),
@@ -179,6 +176,7 @@ def _find_stall(case: Case) -> Hit | None:
         _follows("No heartbeat received from MQLLMEngine"),
         _follows("Timed out waiting", r"for (?:recv|send) operation"),
         _follows("Barrier timed out"),
+        Sign("didn't reply within", confidence="likely", weight="consequence"),
         _follows("DeepEP", "timeout"),
         Sign("TimeoutError", r"^TimeoutError$", "likely", "consequence"),
     ],
@@ -259,11 +257,18 @@ def nccl_error(case: Case, hit: Hit) -> Reading:
         check="The first NCCL WARN line names the reason",
     )
     choices: list[Fix | None] = [debug]
-    if reason.find(r"ibv_|NET/IB"):
+    if reason.find(r"ibv_(?:reg_mr|create_cq|create_qp)\w{0,9} failed.{0,40}allocate memory"):
+        choices = [
+            Fix(
+                "Lift the limit on locked memory; for Docker, use --ulimit memlock=-1 and --cap-add IPC_LOCK",
+                "ulimit -l unlimited",
+            ),
+            debug,
+        ]
+    elif reason.find(r"ibv_|NET/IB"):
         choices = [
             case.fix(
-                "Fall back from InfiniBand to TCP with NCCL_IB_DISABLE=1; in a container, first try --ulimit "
-                "memlock=-1",
+                "Fall back from InfiniBand to TCP with NCCL_IB_DISABLE=1",
                 env={"NCCL_IB_DISABLE": "1"},
                 cost="Far slower between nodes",
             ),
@@ -279,7 +284,7 @@ def nccl_error(case: Case, hit: Hit) -> Reading:
             debug,
         ]
     elif reason.find(r"(?i)socket|Connect to|remote process|interface"):
-        choices = [_interface_fix(case), debug]
+        choices = [*_interface_fixes(case), debug]
     elif reason.find(r"unhandled system error") and not warning:
         choices += [
             Fix("In a container, this is most often /dev/shm: use --shm-size 16g or --ipc=host", "df -h /dev/shm")

@@ -8,6 +8,10 @@ from vdiag.rules.host_resources import PATH_IN_ERROR, cache_variable
 from vdiag.rules.rule import Hit, Reading, Sign, rule
 
 TERMINATED, INTERRUPTED, KILLED = 143, 130, 137
+MORE_TIME = {
+    "time limit": "Give the job more time with Slurm's --time",
+    "start timeout": "Raise the service's TimeoutStartSec",
+}
 
 
 @rule(
@@ -52,14 +56,20 @@ def permission_denied(case: Case, hit: Hit) -> Reading:
         case.fix(
             f"Point {name}{also} at a writable folder",
             env=environment,
-            cost="The cache is lost with /tmp, unless you mount a volume there",
+            cost="A model cache or hub token under the old folder is no longer found, and /tmp does not last",
         )
         if variable or is_home
         else None
     )
     return Reading(
         f"The user that vLLM runs as may not use {path or 'a file or folder that it needs'}.",
-        [move, Fix("Give that user the folder with chown, or mount a writable volume there")],
+        [
+            move,
+            Fix(
+                "Or mount a writable volume there"
+                + ("" if "Read-only" in hit.text else ", or give that user the folder with chown")
+            ),
+        ],
     )
 
 
@@ -244,10 +254,13 @@ def unsupported_platform(case: Case, hit: Hit) -> Reading | None:
         Sign("Did not receive response from front-end process within", confidence="likely", weight="consequence"),
         Sign("waiting for API server(s) to report", weight="consequence"),
         Sign("Server failed to start in time", weight="consequence"),
+        Sign("didn't reply within", confidence="likely", weight="consequence"),
     ],
     settle="The front end's own log, and whether the engine can reach its address.",
 )
-def startup_timeout(case: Case, hit: Hit) -> Reading:
+def startup_timeout(case: Case, hit: Hit) -> Reading | None:
+    if "reply" in hit.sign.literal and case.run and case.run.ready:
+        return None
     waited = hit.number(r"Waited (\d{1,6})s") or 600
     longer = max(3 * waited, 1800)
     phase = (
@@ -314,7 +327,7 @@ def terminated(case: Case, hit: Hit) -> Reading:
     if event and "probe" not in event.subject and event.kind == "stopped":
         return Reading(
             f"It was stopped{after}; the reason given is: {event.subject}. Nothing in vLLM had failed.",
-            [Fix("Allow the job or service more time to start: Slurm's --time, or systemd's TimeoutStartSec")],
+            [Fix(MORE_TIME.get(event.subject, "Find out who stopped it, and start it again"))],
             [event.line],
         )
     budget = max(1800, 3 * seconds)

@@ -140,7 +140,9 @@ def _memory_fixes(case: Case) -> list[Fix | None]:
     more = f"{max(2 * (limit or 0) // GIB, 16)}g"
     compiling = case.said("ninja", "cicc", "flashinfer.jit") or (case.run and case.run.phase in ("compile", "warm_up"))
     return [
-        case.fix(f"Raise the memory limit from {size_text(limit)}", Edit(memory_limit=more)) if limit else None,
+        case.fix(f"Raise the memory limit from {size_text(limit)} to {more[:-1]} GiB", Edit(memory_limit=more))
+        if limit
+        else None,
         case.fix("Run fewer compiler jobs at once with MAX_JOBS", env={"MAX_JOBS": "4"}, cost="A slower first start")
         if compiling
         else None,
@@ -254,6 +256,15 @@ def port_in_use(case: Case, hit: Hit) -> Reading:
         )
     if hit.find(r"ZMQError|DistNetworkError|server socket") and port != api_port:
         other = min((port or 29500) + 100, 65000)
+        own = next(
+            (name for name in ("master_port", "data_parallel_rpc_port") if port and case.count(name) == port), None
+        )
+        if own:
+            flag = f"--{own.replace('_', '-')}"
+            return Reading(
+                f"The port of {flag} ({port}) is taken.",
+                [case.fix(f"Use {flag} {other}, on every node", set={own: other})],
+            )
         return Reading(
             f"An internal port{f' ({port})' if port else ''} is taken, usually by another instance that started at "
             "the same time or was not stopped.",

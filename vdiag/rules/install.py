@@ -110,6 +110,14 @@ def abi_mismatch(case: Case, hit: Hit) -> Reading | None:
             f"{library} is not installed, or not on the library path.",
             [reinstall(case), system] if is_cuda else [system],
         )
+    if hit.find(r"GLIBCXX|CXXABI") and (hit.find("conda") or hit.in_frames("conda")):
+        update = Fix(
+            "Update conda's libstdc++, and put the environment's lib folder first in LD_LIBRARY_PATH",
+            "conda install -c conda-forge libstdcxx-ng",
+        )
+        return Reading(
+            "The libstdc++ that was loaded is older than a library in this conda environment needs.", [update]
+        )
     if needed := hit.group(r"((?:GLIBC|GLIBCXX|CXXABI)_[\d.]{1,12})"):
         return Reading(
             f"The wheel needs {needed}, which this system's libraries are too old for.",
@@ -282,6 +290,11 @@ def missing_module(case: Case, hit: Hit) -> Reading | None:
                 ),
                 reinstall(case),
             ],
+        )
+    if listed := hit.group(r"not found in your environment: (\w{1,60}(?:, \w{1,60}){1,20})"):
+        return Reading(
+            f"The model's own code imports {listed}, which are not installed.",
+            [Fix(f"Check what {listed} are, and install them with pip into the environment that runs vLLM")],
         )
     top = (module or "").partition(".")[0]
     extra = hit.group(r"(vllm\[[a-z\-]{1,30}\])")

@@ -60,6 +60,8 @@ def _judge_run(case: Case) -> RunVerdict:
             # With no sign that the run ended, only an error message can show that it did.
             outcome = "failed" if winner and (winner.hit.sign.literal or run is None) else outcome
             winner, beside = (winner, beside) if outcome == "failed" else (None, [])
+        elif winner is None and _started_after_its_errors(case):
+            outcome = "incomplete"
         if outcome != "incomplete":
             failure = (winner.hit.failure if winner else None) or first_fault(case)
             findings.append(_root_finding(case, winner, failure))
@@ -105,6 +107,16 @@ def _outcome(case: Case) -> Outcome:
         elif event.kind == "stopped" and outcome != "ready":
             return "failed"
     return outcome
+
+
+def _started_after_its_errors(case: Case) -> bool:
+    """Libraries print bare errors while they are imported, and people quote one above their log."""
+    if case.run is None or case.events or case.run.records[-1].phase in (None, "import", "configure"):
+        return False
+    errors = [failure for failure in case.run.failures if failure.role != "handled"]
+    return bool(errors) and all(
+        not error.frames and error.role == "fault" and error.record.phase in (None, "import") for error in errors
+    )
 
 
 def _may_be_vllm(event: HostEvent) -> bool:

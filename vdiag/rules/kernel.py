@@ -107,6 +107,9 @@ def no_image(case: Case, hit: Hit) -> Reading | None:
         Sign("out of resource: ", r"out of resource: triton_\w{1,200}"),
         Sign("OutOfResources.__init__() missing", confidence="likely"),
         "uses too much shared data",
+        "Failed to set the allowed dynamic shared memory size",
+        Sign("MaxDynamicSharedMemorySize", "invalid argument", "likely"),
+        Sign("hared memory", r"(?:Insufficient|[Nn]ot enough) shared memory(?! \(shm)|max_shared_mem", "likely"),
         Sign("of shared memory", r"needs? \d{1,9} (?:B|bytes) of shared memory"),
         Sign("local memory", r"local memory \(\d{1,9}\) exceeds limit"),
     ],
@@ -114,7 +117,9 @@ def no_image(case: Case, hit: Hit) -> Reading | None:
     settle="The OutOfResources line, with the two sizes.",
 )
 def shared_memory_exceeded(case: Case, hit: Hit) -> Reading:
-    wanted = hit.number(r"Allocated: (\d{1,9})|Required: (\d{1,9})|needs? (\d{1,9}) |memory \((\d{1,9})\)")
+    wanted = hit.number(
+        r"Allocated: (\d{1,9})|size to (\d{1,9})|Required: (\d{1,9})|needs? (\d{1,9}) |memory \((\d{1,9})\)"
+    )
     limit = hit.number(r"Max: (\d{1,9})|limit:? \(?(\d{1,9})|(?:allows|provides) (\d{1,9})")
     limit = limit or (gpus.shared_memory_per_block(case.capability) if case.capability else None)
     target = hit.group(r"arch (sm_\w{1,6})") or case.gpu_label

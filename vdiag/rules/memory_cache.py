@@ -65,6 +65,19 @@ def _keeping_the_length(case: Case) -> list[Fix | None]:
                 check=fixes.STARTS,
             )
         )
+    if total is None and case.utilization <= 0.85:
+        summary = (
+            f"Raise --gpu-memory-utilization from {case.utilization:g} to 0.9 for the missing {size_text(lacking)}, "
+            "if nothing else needs the GPU"
+        )
+        choices.append(
+            case.fix(
+                summary,
+                set={"gpu_memory_utilization": 0.9},
+                cost="The log does not give the card's size, so that may not be enough",
+                check=fixes.STARTS,
+            )
+        )
     if case.situation.levers():
         return [*choices, *fixes.levers_that_fit(case)]
     # Without the planner's figures, FP8 is offered only where even its smallest gain, 1.5 times, is enough.

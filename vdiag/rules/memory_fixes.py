@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from vdiag.memory.levers import Lever
 
 HIGHEST_UTILIZATION = 0.95
-STARTS = '"Application startup complete" appears'
+STARTS = 'The log reaches "init engine ... took"'
 
 
 def floor_to(value: float, step: float) -> float:

@@ -1,5 +1,7 @@
 """Out of GPU memory. The text is the same in every phase and the fixes conflict, so the phase decides."""
 
+from dataclasses import replace
+
 from vdiag.facts.finding import Fix
 from vdiag.facts.lines import Line
 from vdiag.facts.run import Phase
@@ -46,7 +48,8 @@ def _phase(case: Case, hit: Hit) -> Phase | None:
             case.run.records[-1].phase,
         ]
     phase = next((phase for phase in phases if phase not in (None, "import", "configure")), None)
-    if phase == "init_devices" and (read_oom(hit.text).allocated or 0) > GIB:
+    allocated = read_oom(hit.text).allocated
+    if phase == "init_devices" and "Tried to allocate" in hit.text and (allocated is None or allocated > GIB):
         phase = None  # the lines of the later phases were left out of the paste
     if phase is None and case.said("Failed to load model", "Failed to create unquantized linear weights"):
         return "load_weights"
@@ -208,7 +211,10 @@ def weights_fixes(case: Case, total: int | None) -> list[Fix | None]:
     quantised = Fix(
         "Or serve a smaller model, or a checkpoint with FP8, AWQ or GPTQ quantization", cost="Some accuracy"
     )
-    return [fixes.more_gpus(case), quantised, offload]
+    split = case.situation.smallest_split()
+    needed = split.tp * split.pp if split else 2 * case.world_size
+    is_short = 0 < len(case.machine.gpus) < needed
+    return [quantised, offload, fixes.more_gpus(case)] if is_short else [fixes.more_gpus(case), quantised, offload]
 
 
 @rule(
@@ -245,7 +251,8 @@ def profiling_oom(case: Case, hit: Hit) -> Reading | None:
     if sampler or hit.in_frames(r"_dummy_sampler_run|_dummy_pooler_run"):
         count = f"{requests:,}" if requests else "--max-num-seqs"
         return Reading(
-            f"The sampler's warm-up, for {count} requests at once, did not fit. {oom.sentence()}",
+            f"The {'pooler' if sampler and 'pooler' in sampler.message else 'sampler'}'s warm-up, for {count} "
+            f"requests at once, did not fit. {oom.sentence()}",
             [fixes.fewer_sequences(case, requests), fixes.lower_utilization(case) if has_cache else None],
             [sampler.line if sampler else None, memory.kv_cache],
         )
@@ -328,13 +335,14 @@ def runtime_oom(case: Case, hit: Hit) -> Reading | None:
         if hit.in_frames("prompt_logprobs")
         else ""
     )
+    choices = [
+        fixes.lower_utilization(case, step),
+        fixes.expandable_segments(case, oom.unused) if oom.is_fragmented else None,
+        fixes.smaller_batch(case),
+    ]
     return Reading(
         f"A batch needed more memory than the profile run had set aside. {oom.sentence()}{logprobs}",
-        [
-            fixes.lower_utilization(case, step),
-            fixes.expandable_segments(case, oom.unused) if oom.is_fragmented else None,
-            fixes.smaller_batch(case),
-        ],
+        [fix and replace(fix, check="The same load runs without the error") for fix in choices],
         [case.memory.kv_cache],
         None if phase else "possible",
         "" if phase else SETTLE_PHASE,

@@ -2,6 +2,7 @@
 
 import shlex
 
+from vdiag.commands.rewrite import Edit
 from vdiag.facts.finding import Fix
 from vdiag.rules.case import Case
 from vdiag.rules.rule import Hit, Reading, Sign, rule
@@ -55,7 +56,12 @@ def access_denied(case: Case, hit: Hit) -> Reading:
             [Fix("Pass credentials that may read the bucket, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")],
         )
     model = hit.group(HUB_URL) or _model(case, hit)
-    has_token = hit.find(r"403|authorized list|awaiting a review")
+    if "awaiting a review" in hit.text:
+        return Reading(
+            f"Your request for {model} still awaits its authors' review.",
+            [Fix("Wait for the approval, or use a token of an account that has it")],
+        )
+    has_token = hit.find(r"403|authorized list")
     why = "The token is valid, but may not read it." if has_token else "No valid token reached the hub."
     token = case.fix(
         "Pass a token with read access to gated repositories in HF_TOKEN",
@@ -166,6 +172,12 @@ def download_failed(case: Case, hit: Hit) -> Reading | None:
 )
 def not_found(case: Case, hit: Hit) -> Reading:
     model = _model(case, hit)
+    if hit.find(r"RevisionNotFound|git identifier"):
+        revision = case.setting("revision") or hit.group(r"(\S{1,100}) is not a valid git") or "that was asked for"
+        return Reading(
+            f"The repository has no revision {revision}.",
+            [case.fix("Correct --revision, or remove it", Edit(remove=("revision",)))],
+        )
     if model.startswith(("/", ".", "~")) or model.count("/") > 1:
         lacks = (
             "holds no weights"

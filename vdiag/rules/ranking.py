@@ -23,7 +23,7 @@ MAX_MESSAGE = 12_000  # characters of one exception that are searched
 LAST_WORDS = 3  # a warning this near the end of a log that just stops may be why it stopped
 
 QUOTED_EXCEPTION = re.compile(r"(?:Error|Exception)(?:: |\(['\"])")  # a launcher passes it on at any level
-PYTHON_WARNING = re.compile(r"Warning\b|WARN|Failed to import from")
+NOT_FATAL = re.compile(r"Warning\b|WARN|NCCL INFO|Failed to import from")
 # Words and full stops only, where programs print numbers, names and brackets.
 SENTENCE = re.compile(r"[A-Za-z ,.!?'`\"\-]{1,2000}")
 
@@ -127,6 +127,7 @@ def _lines_with(case: Case, sign: Sign) -> Iterator[Record]:
 def _from_plain_lines(case: Case) -> Candidate | None:
     """An error message without its exception: cut out of a paste, printed by native code, or relayed by a launcher."""
     failures = case.run.failures if case.run else ()
+    has_failed = any(failure.role != "handled" for failure in failures)
     known = {line for failure in failures for line in failure.lines}
     # What a run printed and then carried on from did not end it.
     carried_on = (
@@ -137,11 +138,7 @@ def _from_plain_lines(case: Case) -> Candidate | None:
 
     def is_error(record: Record, sign: Sign) -> bool:
         before = record.message[: record.message.find(sign.literal)]
-        if (
-            record.line in known
-            or PYTHON_WARNING.search(before)
-            or (record.line in carried_on and not failures and record.phase)
-        ):
+        if record.line in known or NOT_FATAL.search(before) or (record.line in carried_on and not has_failed):
             return False
         if record.level:
             return record.level == "INFO" and QUOTED_EXCEPTION.search(before + sign.literal) is not None
@@ -175,7 +172,7 @@ def _from_warnings(case: Case, has_failed: bool) -> Iterator[Candidate]:
         hits = (
             Hit(record.line, record.message[:MAX_MESSAGE], sign)
             for sign, record in records
-            if record.level != "DEBUG" and (has_failed or record.line in last)
+            if record.level != "DEBUG" and "NCCL INFO" not in record.message and (has_failed or record.line in last)
         )
         if candidate := _first_read(case, rule, hits):
             yield candidate

@@ -57,10 +57,9 @@ class Page:
             yield from self.fix(finding.fixes[0])
         for other in finding.fixes[1:4]:
             summary = other.summary.removeprefix("Or, ").removeprefix("Or ")
-            short = (
-                f": {other.command}" if other.command and len(other.command) < 70 and "\n" not in other.command else ""
-            )
-            yield from self.labelled("Or", f"{summary[:1].upper()}{summary[1:]}{short}")
+            yield from self.labelled("Or", summary[:1].upper() + summary[1:])
+            if other.command and len(other.command) <= self.width - LABEL and "\n" not in other.command:
+                yield " " * LABEL + self.styled(other.command, CYAN)
         yield from self.labelled("Settle", finding.settle)
         asides = (f"{aside.text} ({wording.place(aside.line, several_files)})" for aside in finding.ignore)
         yield from self.labelled("Ignore", "; ".join(asides))
@@ -84,7 +83,11 @@ def verdict_text(verdict: Verdict, width: int = 100, colour: bool = False) -> st
         lines += page.labelled("Also", f"{finding.title} ({finding.id}{where})")
     if run.outcome == "ready" or (run.cause or "").startswith("memory."):
         lines += page.labelled("Memory", wording.ledger_sentence(run.ledger))
-    lines += page.labelled("Not checked", wording.unchecked(run))
+    if run.not_checked and run.root_cause and run.root_cause.confidence == "certain":
+        needs = ", ".join(dict.fromkeys(check.needs.partition(",")[0] for check in run.not_checked))
+        lines += page.labelled("Not checked", f"other causes, for lack of: {needs}")
+    else:
+        lines += page.labelled("Not checked", wording.unchecked(run))
     for note in verdict.incident.notes[:5]:
         lines += page.labelled("Note", note)
     return "\n".join(lines).rstrip()

@@ -62,7 +62,8 @@ HARMLESS = re.compile(
     r"retrying \d|Retrying in|Error retrieving (?:file list|safetensors)|NVLink detection|Cannot use FA version"
     r"|Failed to import Triton kernels|Failed to load plugin|Error saving model info|Unable to register cu(?:FFT|DNN"
     r"|BLAS)"
-    r"|pip's dependency resolver|^Error with model|metrics exporter agent|is part of \w{1,80}\.\w{1,40}'s signature"
+    r"|No available node types|'MessageFactory' object|pip's dependency resolver|^Error with model"
+    r"|metrics exporter agent|is part of \w{1,80}\.\w{1,40}'s signature"
 )
 FATAL_TO_SERVER = re.compile(r"CUDA|NCCL|HIP|ddress already in use|attempting to bind")
 VARIABLE_PARTS = re.compile(r"0x[0-9a-f]{1,16}|\d{1,20}(?:\.\d{1,9})?")

@@ -16,7 +16,7 @@ CHAINED = ("During handling of the above exception", "The above exception was th
 # run │
 FRAME = re.compile(
     r'File "?([^"]{1,1000})", line \d{1,9}(?:,? in (\S{1,200}))?'
-    r"|(?:File |│ )(\S{1,1000}\.py):\d{1,9},? in (?:\w{1,100}\.)?([\w<>]{1,200})"
+    r"|(?:File |│ |(?=/))(\S{1,1000}\.py)(?::\d{1,9},?)? in (?:\w{1,100}\.)?([\w<>]{1,200})"
 )
 CUT_OFF = "The traceback is cut off before its exception"
 GUTTER = re.compile(r"(?:[|+] {1,12}){1,6}")  # an ExceptionGroup draws one beside its members
@@ -183,7 +183,7 @@ def _follow_traceback(speaker: _Speaker, record: Record, text: str) -> bool:
         speaker.chained = True
     elif text.startswith(IGNORED):
         speaker.ignored = True
-    elif text.startswith(("File ", "│ ")) and (frame := FRAME.match(text)):
+    elif text.startswith(("File ", "│ ", "/")) and (frame := FRAME.match(text)):
         # Ray and the model inspector print another process's frames inside an exception's message.
         speaker.chained |= speaker.open is not None and not speaker.in_traceback
         del speaker.frames[MAX_FRAMES:]
