@@ -202,3 +202,13 @@ def test_a_taken_master_port_is_changed_in_its_own_flag():
     error = "torch.distributed.DistNetworkError: The server socket has failed to listen. port: 29501, EADDRINUSE"
     fix = verdict_of("$ vllm serve a/b --nnodes 2 --master-port 29501\n" + traceback(error)).root_cause.fixes[0]
     assert fix.command == "vllm serve a/b --nnodes 2 --master-port 29601"
+
+
+def test_a_hardware_xid_is_never_left_unsaid():
+    dmesg = "[ 900.1] NVRM: Xid (PCI:0000:3b:00): 79, pid=40, GPU has fallen off the bus.\n"
+    logs = (start() + loaded(), start() + traceback("ZeroDivisionError: x"), start() + loaded() + up())
+    roles = [
+        [(each.role, each.confidence) for each in verdict_of(log, dmesg).findings if each.id == "device.hardware_fault"]
+        for log in logs
+    ]
+    assert roles == [[("root_cause", "likely")], [("contributing", "likely")], [("advice", "likely")]]

@@ -148,7 +148,9 @@ def driver_mismatch(case: Case, hit: Hit) -> Reading:
 def _find_hardware_fault(case: Case) -> Hit | None:
     for event in case.events:
         if event.kind == "xid" and event.code in XIDS and XIDS[event.code].is_hardware:
-            return Hit(event.line, f"Xid {event.code} {event.subject}")
+            # The kernel's log may reach back to before this run.
+            sign = Sign("Xid", confidence="likely" if case.incident.runs else "certain")
+            return Hit(event.line, f"Xid {event.code} {event.subject}", sign)
     for gpu in case.chosen_gpus:
         if gpu.fault:
             return Hit(gpu.fault.line, f"GPU {gpu.index}: {gpu.fault.value}")

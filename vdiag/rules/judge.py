@@ -12,6 +12,7 @@ from vdiag.facts.units import in_gib
 from vdiag.parsers.vllm_log.records import is_prose, split_records
 from vdiag.rules import catalogue
 from vdiag.rules.case import Case
+from vdiag.rules.device_driver import hardware_fault
 from vdiag.rules.known import refined, silent_issues
 from vdiag.rules.load.analysis import load_of
 from vdiag.rules.ranking import Candidate, read_failure, root_cause
@@ -52,6 +53,7 @@ def _judge_run(case: Case) -> RunVerdict:
     failure = None
     if outcome == "ready":
         findings += _breaks_every_request(case) or _found_by(catalogue.serving_rules(), case, first_is_cause=True)
+        findings += _found_by((hardware_fault,), case, first_is_cause=False)
         # That a server did no work is news in a page of metrics, and not in the log of a start.
         findings += [each for each in _load_advice(case) if each.id != "serving.idle" or run is None]
     else:

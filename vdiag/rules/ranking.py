@@ -48,7 +48,7 @@ def root_cause(case: Case) -> tuple[Candidate | None, list[Candidate]]:
         winner = from_host[0] if from_host else _doubted(warnings[0], doubt) if warnings else None
     if winner is not None:
         winner = _deepest(winner, [*from_host, *(found for _, candidates in read for found in candidates), *warnings])
-    beside = [other for other in from_host if other.hit.sign.confidence == "certain"]
+    beside = [other for other in from_host if other.hit.sign.confidence == "certain" or other.hit.sign.literal == "Xid"]
     return winner, [other for other in beside if winner is None or other.rule is not winner.rule]
 
 
