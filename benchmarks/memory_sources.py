@@ -40,6 +40,7 @@ NEUTRAL = Constants(
     context_gib=0.25,
     sampler_kernels_gib=0.25,
     collectives_gib=0.25,
+    pcie_collectives_gib=0.25,
     multicast_gib=0.25,
     host_gib=0.25,
     graph_mib=0.25,

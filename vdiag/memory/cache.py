@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 
 from vdiag.facts.errors import InputError
 from vdiag.knowledge import memory_defaults as since
+from vdiag.memory import compressed_cache
 from vdiag.memory.engine import Engine, Setup
-from vdiag.memory.geometry import Attention, Geometry, State
+from vdiag.memory.geometry import Attention, Compression, Geometry, State
 
 Kind = Literal["full", "window", "chunk", "state"]
 
@@ -64,6 +65,13 @@ class Layout:
         """The most that one request of this length holds."""
         return sum(_blocks_for(group, length, self.engine) for group in self.groups)
 
+    def blocks_as_printed(self, length: int) -> int:
+        """What the log's concurrency divides by. At first it counted a group that underfills its blocks for less."""
+        if self.engine.release >= since.PACKED_PAGES:
+            return self.blocks_for(length)
+        size = sum(_blocks_for(group, length, self.engine) * group.page for group in self.groups)
+        return _ceil(size, self.groups[0].page)
+
     def bytes_for(self, length: int) -> int:
         return self.blocks_for(length) * max(self.block_bytes)
 
@@ -76,7 +84,7 @@ class Layout:
     def printed_tokens(self, blocks: int, length: int) -> int:
         """The figure after "GPU KV cache size" in this release."""
         if self.engine.release >= since.TOKENS_FROM_CONCURRENCY:
-            return int(blocks / self.blocks_for(length) * length)
+            return int(blocks / self.blocks_as_printed(length) * length)
         return blocks // len(self.groups) * self.block_size * self.engine.context_parallel
 
     def longest(self, blocks: int, limit: int) -> int:
@@ -94,6 +102,8 @@ def stages(layers: int, pp: int) -> list[range]:
 def layout_of(setup: Setup, engine: Engine) -> Layout | None:
     """None for a model of whose cache nothing is known."""
     geometry = setup.model.geometry
+    if geometry.compression:
+        return _compressed_layout(setup, engine, geometry.compression)
     entries = [entry for entry in _entries(setup, engine) if entry.spec.page]
     if not entries:
         return None
@@ -109,6 +119,17 @@ def layout_of(setup: Setup, engine: Engine) -> Layout | None:
     return Layout(engine, tuple(group[0].spec for group in groups), tuple(sizes))
 
 
+def _compressed_layout(setup: Setup, engine: Engine, compression: Compression) -> Layout:
+    geometry = setup.model.geometry
+    held = [geometry.mixers[stage.start : stage.stop] for stage in stages(geometry.layers, engine.pp)]
+    held[-1] += geometry.draft_mixer if engine.draft_method else ""
+    whole, *by_stage = (
+        compressed_cache.packed_groups(geometry, compression, mixers, engine) for mixers in ("".join(held), *held)
+    )
+    specs = tuple(_Spec("window" if group.window else "full", group.size, group.block, group.window) for group in whole)
+    return Layout(engine, specs, tuple(compressed_cache.block_bytes(groups, engine) for groups in by_stage))
+
+
 def _entries(setup: Setup, engine: Engine) -> Iterator[_Entry]:
     geometry = setup.model.geometry
     block = _block_size(geometry, engine)
@@ -121,7 +142,7 @@ def _own_draft_mixers(setup: Setup, engine: Engine) -> str:
     """A drafter whose own shape is unknown is taken to be one more layer of the model."""
     if not engine.draft_method or setup.draft is not None or setup.model.source == "log":
         return ""
-    return "I" if setup.model.geometry.index else "F"
+    return setup.model.geometry.draft_mixer
 
 
 def _layer_entries(geometry: Geometry, mixers: str, first: int, block: int, engine: Engine) -> Iterator[_Entry]:
@@ -153,12 +174,17 @@ def _token_bytes(geometry: Geometry, attention: Attention, engine: Engine) -> in
         return attention.kv_heads_on_rank(engine.tp) * per_head
     if engine.release < since.LATENT_CACHE:
         return int(attention.heads // engine.tp * 256 * (key_bits + value_bits)) // 8  # each head padded to 256
-    # Only FlashInfer's sparse kernels read a plain FP8 latent. Hopper takes them for a dtype that FlashMLA refuses.
-    on_hopper = engine.capability[0] == 9 and engine.release >= (0, 30) and engine.kv_dtype == "fp8_e4m3"
-    plain = on_hopper or (engine.capability[0] == 10 and engine.release >= (0, 17))
-    if engine.kv_dtype == "fp8_ds_mla" or (geometry.index and key_bits == 8 and not plain):
+    if packs_latent(geometry, engine):
         return _PACKED_LATENT
     return int((geometry.latent.kv_rank + geometry.latent.rope_dim) * key_bits) // 8
+
+
+def packs_latent(geometry: Geometry, engine: Engine) -> bool:
+    """Only FlashInfer's sparse kernels read a plain FP8 latent. Hopper takes them for a dtype that FlashMLA refuses."""
+    on_hopper = engine.capability[0] == 9 and engine.release >= (0, 30) and engine.kv_dtype == "fp8_e4m3"
+    plain = on_hopper or (engine.capability[0] == 10 and engine.release >= (0, 17))
+    sparse_fp8 = bool(geometry.latent and geometry.index) and "fp8" in engine.kv_dtype
+    return engine.kv_dtype == "fp8_ds_mla" or (sparse_fp8 and not plain)
 
 
 def _state_bytes(state: State, engine: Engine) -> int:

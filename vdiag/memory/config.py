@@ -6,9 +6,9 @@ from typing import Any
 
 from vdiag.facts.errors import InputError
 from vdiag.knowledge import architectures
-from vdiag.memory import config_layers
+from vdiag.memory import config_encoders, config_layers
 from vdiag.memory.config_keys import MOST_LAYERS, Keys
-from vdiag.memory.geometry import Attention, Experts, Geometry, Index, Latent, Tower
+from vdiag.memory.geometry import Attention, Compression, Experts, Geometry, Index, Latent
 
 _TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
 _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
@@ -20,6 +20,7 @@ _SHARED_WIDTH = (
     "shared_intermediate_size",
     "share_expert_dim",
 )
+_HEADS_BY_LAYER = "num_attention_heads_per_layer"
 _SHARED_COUNT = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts", "num_shared_expert")
 
 
@@ -54,6 +55,7 @@ def geometry_of(config: Mapping[str, Any]) -> Geometry:
     mixers = config_layers.mixers(keys, layers, state)
     attention, local = _attention(keys, hidden) if mixers.strip("S-") else (Attention(1, 1, 0), None)
     latent = _latent(keys)
+    compression = _compression(keys)
     experts = _experts(keys)
     context, default_length = _lengths(keys)
     geometry = Geometry(
@@ -70,13 +72,15 @@ def geometry_of(config: Mapping[str, Any]) -> Geometry:
         ffn=_dense_width(keys, hidden),
         gated=family not in architectures.TWO_MATRIX_FFN,
         tied=bool(keys.get("tie_word_embeddings", "tie_embedding")),
-        window=config_layers.window(keys) if set(mixers) & set("WC") else 0,
+        window=config_layers.window(keys) if compression or set(mixers) & set("WC") else 0,
         local=local if "W" in mixers else None,
         latent=latent,
         index=_index(keys) if "I" in mixers else None,
         state=state if set(mixers) & set("SH") else None,
         experts=experts,
-        tower=_tower(outer, hidden),
+        tower=config_encoders.tower(outer, hidden),
+        compression=compression,
+        other_encoders=config_encoders.other_encoders(outer, hidden),
         extra_embedding=_extra_embedding(keys, hidden, layers),
     )
     if len(geometry.mixers) != layers or len(geometry.ffns) != layers or ("E" in geometry.ffns and not experts):
@@ -116,6 +120,9 @@ def _attention(keys: Keys, hidden: int) -> tuple[Attention, Attention | None]:
         return usual, Attention(local_heads, keys.needed("swa_num_key_value_heads"), local_dim, local_value)
     if other := keys.section("attention_other_setting").count("num_attention_heads"):
         return usual, replace(usual, heads=other)
+    if by_type := dict(zip(map(str, keys.items("layer_types")), keys.items(_HEADS_BY_LAYER), strict=False)):
+        counts = (Keys(by_type).count(kind) or heads for kind in ("full_attention", "sliding_attention"))
+        return replace(usual, heads=next(counts)), replace(usual, heads=next(counts))
     return usual, None
 
 
@@ -140,6 +147,14 @@ def _latent(keys: Keys) -> Latent | None:
     return None
 
 
+def _compression(keys: Keys) -> Compression | None:
+    if not keys.get("compress_ratios", "compress_rates"):
+        return None
+    light, heavy = config_layers.compression_ratios(keys)
+    sizes = map(keys.needed, ("qk_rope_head_dim", "q_lora_rank", "o_lora_rank", "o_groups", "hc_mult"))
+    return Compression(light, heavy, *sizes)
+
+
 def _index(keys: Keys) -> Index:
     if "index_topk" in keys:
         return Index(keys.needed("index_n_heads"), keys.needed("index_head_dim"))
@@ -158,6 +173,8 @@ def _experts(keys: Keys) -> Experts | None:
     shared = keys.count(*_SHARED_WIDTH, default=width * keys.count(*_SHARED_COUNT))
     if keys.text("model_type") in ("llama4_text", "gemma4_text"):  # a dense block beside the experts, with no key
         shared = keys.needed("intermediate_size")
+    if len(kinds := keys.items("moe_num_experts")) == 2:  # one set for text and one for images, whose widths average
+        count *= len(kinds)
     latent = keys.count("moe_latent_size", "routed_expert_hidden_size")
     return Experts(count, keys.count(*_ACTIVE_EXPERTS) or 1, width, shared, latent)
 
@@ -217,6 +234,8 @@ def _rope_table(keys: Keys, geometry: Geometry) -> int:
         fraction = 1
     dim = keys.count("qk_rope_head_dim", "rotary_dim") or round(geometry.attention.dim * fraction)
     table = _scaled_positions(keys) * dim * (4 if "mrope_section" in rope else 1)
+    if geometry.compression:  # in float32, and compressed layers have a table of their own
+        return 2 * table * len({mixer == "W" for mixer in geometry.mixers})
     if family.startswith(("gemma3", "gemma4")):  # sliding layers have a table of their own
         table += _positions(keys) * geometry.attention_of("W").dim
     return table
@@ -227,35 +246,3 @@ def _extra_embedding(keys: Keys, hidden: int, layers: int) -> int:
         return _positions(keys) * hidden
     per_layer = keys.count("hidden_size_per_layer_input")
     return layers * per_layer * (keys.count("vocab_size_per_layer_input") + 3 * hidden)
-
-
-def _tower(outer: Keys, text_hidden: int) -> Tower | None:
-    keys = outer.section("vision_config")
-    hidden = keys.count("embed_dim", "vt_hidden_size", "hidden_size")
-    layers = keys.count("depth", "vt_num_hidden_layers", "num_hidden_layers")
-    if not (hidden and layers):
-        return None
-    patch = keys.count("patch_size") or 14
-    grid = (keys.count("image_size") // patch) ** 2
-    media = architectures.MEDIA.get(outer.text("model_type"), architectures.Media(grid or 1024, 1))
-    # Most towers join neighbouring patches, then project them through two layers. Some do that at several depths.
-    joined = hidden * (4 if media.any_size else 1)
-    taps = len(keys.items("deepstack_visual_indexes"))
-    positions = keys.count("num_position_embeddings") or 2 * keys.count("position_embedding_size") or grid
-    extra = (1 + taps) * joined * (joined + text_hidden) + (positions + 3 * patch**2) * hidden
-    width_key = "out_hidden_size" if outer.text("model_type").startswith("glm4v") else "intermediate_size"
-    return Tower(
-        layers=layers,
-        hidden=hidden,
-        ffn=keys.count("vt_intermediate_size", width_key) or round(keys.ratio("mlp_ratio", default=4) * hidden),
-        image_tokens=media.image_tokens,
-        patches_per_token=media.patches_per_token,
-        pixels_per_token=patch**2 * media.patches_per_token if media.any_size else 0,
-        video_tokens=media.video_tokens,
-        video_frames=media.video_frames,
-        gated=media.gated,
-        rotary=media.any_size,
-        extra=extra,
-        taps=taps,
-        whole_items=outer.section("text_config").get("use_bidirectional_attention") == "vision",
-    )

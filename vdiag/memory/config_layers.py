@@ -11,6 +11,8 @@ _MIXER_NAMES = {
     "deepseek_sparse_attention": "F",
     "indexed_attention": "F",
     "minimax_m3_sparse": "F",
+    "compressed_sparse_attention": "I",
+    "heavily_compressed_attention": "F",
     "sliding_attention": "W",
     "chunked_attention": "C",
     "linear_attention": "S",
@@ -36,6 +38,10 @@ def nemotron_blocks(keys: Keys) -> list[str]:
 
 
 def mixers(keys: Keys, layers: int, state: State | None) -> str:
+    if keys.items("compress_ratios"):
+        light, heavy = compression_ratios(keys)
+        letters = [{light: "I", heavy: "F"}.get(ratio, "W") for ratio in keys.items("compress_ratios")]
+        return "".join(letters[:layers])
     listed = nemotron_blocks(keys) or keys.items("layer_types", "layers_block_type")
     if listed:
         if unknown := next((str(name) for name in listed if str(name) not in _MIXER_NAMES), None):
@@ -55,6 +61,14 @@ def mixers(keys: Keys, layers: int, state: State | None) -> str:
     letters = ["I" if layer in indexed and letter == "F" else letter for layer, letter in enumerate(letters)]
     own_cache = layers - keys.count("num_kv_shared_layers")
     return "".join(letters[:own_cache]) + "".join(letters[own_cache:]).lower()
+
+
+def compression_ratios(keys: Keys) -> tuple[int, int]:
+    """Tokens to an entry in the lightly and the heavily compressed layers. vLLM has kernels for no others."""
+    ratios = [*keys.items("compress_ratios"), *keys.section("compress_rates").values.values()]
+    if any(ratio not in (0, 1, 4, 128) for ratio in ratios) or keys.text("model_type") != "deepseek_v4":
+        raise unmodelled("attention that is compressed otherwise than in DeepSeek-V4")
+    return 4, 128
 
 
 def window(keys: Keys) -> int:
@@ -101,6 +115,8 @@ def _every(period: int, layers: int, other: str) -> list[str]:
 
 
 def _indexed_layers(keys: Keys, layers: int) -> set[int]:
+    if "compress_rates" in keys:  # its layer types say which have an index
+        return set()
     if "index_topk" in keys:
         kinds = keys.items("indexer_types") or ["full"] * layers
         return {layer for layer, kind in enumerate(kinds) if kind != "shared"}
@@ -131,7 +147,7 @@ def _expert_layers(keys: Keys, layers: int) -> set[int]:
         return set(range(keys.count("expert_layer_offset"), layers, period))
     if listed := keys.text("moe_layers_enum"):
         return {int(number) for number in listed.split(",") if number.strip().isdecimal()}
-    first = keys.count("first_k_dense_replace", "num_dense_layers", "moe_layer_start_index")
+    first = keys.count("first_k_dense_replace", "num_dense_layers", "moe_layer_start_index", "n_dense_first_layers")
     step = keys.count("interleave_moe_layer_step", "decoder_sparse_step", "moe_layer_interval") or 1
     dense = keys.items("mlp_only_layers")
     return {layer for layer in range(first, layers) if (layer + 1) % step == 0 and layer not in dense}

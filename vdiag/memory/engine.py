@@ -16,6 +16,7 @@ from vdiag.memory.splitting import check_split
 StateMode = Literal["none", "align", "all"]  # for how many of a request's blocks a recurrent state is kept
 AUTO_LENGTH = -1
 MOST_RANKS = 1024
+_POOLING_TASKS = frozenset({"pooling", "embed", "embedding", "classify", "score", "reward"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,7 @@ class Engine:
     state_bytes: int
     draft_method: str  # empty without a drafting model
     draft_tokens: int
+    pooling: bool  # it embeds or scores, so it has neither an output head nor a sampler
     compiled: bool
     graphs: int  # how many CUDA graphs are captured
     graphs_counted: bool  # their memory comes out of the KV cache
@@ -75,13 +77,13 @@ def resolve(setup: Setup) -> Engine:
 
     kv_dtype = _kv_dtype(setup, args)
     v0 = _is_v0(setup, kv_dtype)
-    length = _length(geometry, args)
+    length = _length(geometry, args, release)
     limits = _batch_limits(setup, args, length, v0)
     v2_runner = _switch(setup, "VLLM_USE_V2_MODEL_RUNNER", _default_v2_runner(setup))
     sized_later = args.get("enable_extensible_kv_cache") is not False and "kv_cache_memory_bytes" not in args
     extensible = release >= since.EXTENSIBLE_CACHE and sized_later
     estimated = _switch(setup, "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS", release >= since.GRAPH_ESTIMATE_SUBTRACTED)
-    speculation = args.section("speculative_config")
+    speculation = speculation_of(setup.args)
     draft_tokens = _count(speculation, "num_speculative_tokens", 1) if speculation.values else 0
     dtype_bytes = 4 if args.text("dtype") in ("float", "float32") else 2
     conv_bytes = 4 if args.text("mamba_cache_dtype") == "float32" else dtype_bytes
@@ -113,10 +115,22 @@ def resolve(setup: Setup) -> Engine:
         state_bytes=_state_bytes(geometry, args, conv_bytes),
         draft_method=_draft_method(speculation),
         draft_tokens=draft_tokens,
+        pooling=_is_pooling(geometry, args),
         compiled=not (eager or v0),
         graphs=0 if eager else _graph_count(setup, args, limits, draft_tokens),
         graphs_counted=extensible or (estimated and (release >= since.V2_RUNNER_EVERYWHERE or not v2_runner)),
     )
+
+
+def speculation_of(args: Mapping[str, Any]) -> Keys:
+    """--speculative-config, with the separate flags that came before and after it."""
+    keys = Keys(args)
+    apart = {
+        "method": keys.get("spec_method"),
+        "model": keys.get("spec_model", "speculative_model"),
+        "num_speculative_tokens": keys.get("spec_tokens", "num_speculative_tokens"),
+    }
+    return Keys({name: value for name, value in apart.items() if value} | {**keys.section("speculative_config").values})
 
 
 def modality_count(setup: Setup, modality: str) -> int | None:
@@ -157,8 +171,17 @@ def _utilization(args: Keys, default: float) -> float:
     return float(value)
 
 
-def _length(geometry: Geometry, args: Keys) -> int:
+def _is_pooling(geometry: Geometry, args: Keys) -> bool:
+    asked = {args.text(name) for name in ("runner", "task", "convert")} - {"", "auto", "none"}
+    if asked:
+        return bool(asked & _POOLING_TASKS)
+    return geometry.architecture.endswith(("Classification", "RewardModel"))
+
+
+def _length(geometry: Geometry, args: Keys, release: Release) -> int:
     default = geometry.default_length or geometry.context
+    if release < since.LONGROPE_STARTS_SHORT and geometry.rope_table:
+        default = geometry.context
     if args.get("disable_sliding_window") and "W" in geometry.mixers:
         default = min(default, geometry.window)
     return default if args.get("max_model_len") == AUTO_LENGTH else _count(args, "max_model_len", default)
@@ -166,6 +189,8 @@ def _length(geometry: Geometry, args: Keys) -> int:
 
 def _kv_dtype(setup: Setup, args: Keys) -> str:
     given = args.text("kv_cache_dtype") or "auto"
+    if setup.model.geometry.compression:
+        return "fp8_ds_mla"
     from_release = setup.model.quantization.fp8_cache_since
     return "fp8_e4m3" if given == "auto" and from_release and setup.release >= from_release else given
 
@@ -243,7 +268,7 @@ def _has_hybrid_cache(setup: Setup, args: Keys) -> bool:
         allowed = _switch(
             setup, "VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE", setup.release >= since.CHUNKED_CACHE
         )
-        disabled = disabled or not allowed or bool(_draft_method(args.section("speculative_config")))
+        disabled = disabled or not allowed or bool(_draft_method(speculation_of(setup.args)))
     return setup.release >= since.WINDOWED_CACHE and not disabled and not args.get("disable_sliding_window")
 
 

@@ -9,6 +9,7 @@ from vdiag.facts.errors import InputError
 from vdiag.memory.headers import StoredTensor, read_header
 
 CONFIG = "config.json"
+PARAMS = "params.json"  # Mistral's own format
 INDEX = "model.safetensors.index.json"
 SINGLE_FILE = "model.safetensors"
 QUANT_CONFIGS = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
@@ -58,6 +59,8 @@ def read_folder(path: Path) -> ModelFiles:
         if path.name != CONFIG:
             return ModelFiles(read_json(path), {}, [])
         path = path.parent
+    if not (path / CONFIG).exists() and (path / PARAMS).exists():
+        return ModelFiles(read_json(path / PARAMS), {}, [])
     if not (path / CONFIG).exists():
         snapshots = sorted(path.glob(f"snapshots/*/{CONFIG}"), key=lambda config: config.lstat().st_mtime)
         if not snapshots:

@@ -56,7 +56,8 @@ class Forecast:
 
     @property
     def max_concurrency(self) -> float | None:
-        return self.requests_at(self.max_model_len)
+        """As this release prints it."""
+        return self.blocks / self.layout.blocks_as_printed(self.max_model_len) if self.layout else None
 
     @property
     def kv_bytes_per_token(self) -> int | None:

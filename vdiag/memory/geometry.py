@@ -39,6 +39,19 @@ class Index:
 
 
 @dataclass(frozen=True, slots=True)
+class Compression:
+    """Every layer keeps a short window of one head. I and F layers also keep one entry for every so many tokens."""
+
+    light: int  # tokens to an entry, in I layers
+    heavy: int  # in F layers
+    rope_dim: int
+    q_rank: int
+    output_rank: int
+    output_groups: int
+    streams: int  # copies of the hidden state that pass from layer to layer
+
+
+@dataclass(frozen=True, slots=True)
 class State:
     """A recurrent layer (Mamba, gated delta net, linear attention, short convolution), which holds no token."""
 
@@ -105,6 +118,8 @@ class Geometry:
     state: State | None = None
     experts: Experts | None = None
     tower: Tower | None = None
+    compression: Compression | None = None
+    other_encoders: int = 0  # parameters of those that are not the tower, such as one for audio
     rope_table: int = 0  # the cosines and sines that vLLM computes in advance
     extra_embedding: int = 0  # learned positions, per-layer embeddings
     default_length: int = 0  # where vLLM's default is below `context`
@@ -112,6 +127,11 @@ class Geometry:
     @property
     def layers(self) -> int:
         return len(self.mixers)
+
+    @property
+    def draft_mixer(self) -> str:
+        """Of the model's own drafting layer."""
+        return "W" if self.compression else "I" if self.index else "F"
 
     def attention_of(self, mixer: str) -> Attention:
         return self.local if mixer in "Ww" and self.local else self.attention

@@ -64,8 +64,8 @@ def _part_of(name: str, layers: int) -> Part | None:
     number = LAYER_NUMBER.search(name)
     if "mtp" in name or (number and int(number[1]) >= layers):
         return None if "embed_tokens" in name or "head.weight" in name else "draft"
-    if number is None and (any(word in name for word in _HEAD_WORDS) or name == "output.weight"):
+    if number is None and (any(word in name for word in _HEAD_WORDS) or name in ("output.weight", "head.weight")):
         return "head"
-    if number is None and any(word in name for word in _EMBEDDING_WORDS):
+    if number is None and (any(word in name for word in _EMBEDDING_WORDS) or name == "embed.weight"):
         return "embedding"
     return "experts" if ".experts." in name else "layers"

@@ -161,7 +161,8 @@ def _cache_gap(setup: Setup, run: Run) -> float | None:
         return None
     concurrency = value_of(run.memory.max_concurrency) or 1
     rounding = 0.005 / concurrency + 0.005 * GIB / (logged * concurrency) + (0.1 if layout.engine.pp > 1 else 0)
-    return max(abs(layout.bytes_for(length) / logged - 1) - rounding, 0)
+    blocks = layout.blocks_for(length) if run.memory.kv_needed else layout.blocks_as_printed(length)
+    return max(abs(blocks * max(layout.block_bytes) / logged - 1) - rounding, 0)
 
 
 def _request_bytes(run: Run) -> float | None:
@@ -259,7 +260,7 @@ def _blocks(run: Run, setup: Setup, layout: Layout, pool: int) -> int | None:
     per_request, length = _request_bytes(run), _length(run, setup.args)
     if not (per_request and length) or run.memory.kv_needed is not None:
         return None
-    blocks = round(pool / per_request * layout.blocks_for(length))
+    blocks = round(pool / per_request * layout.blocks_as_printed(length))
     if (tokens := value_of(run.memory.kv_tokens)) and layout.engine.release < since.TOKENS_FROM_CONCURRENCY:
         blocks = tokens * len(layout.groups) // (layout.block_size * layout.engine.context_parallel)
     return blocks if abs(blocks * layout.block_bytes[0] - pool) < 0.04 * pool else None

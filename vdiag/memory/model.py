@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from vdiag.facts.errors import InputError
 from vdiag.knowledge import architectures
+from vdiag.memory import config_mistral
 from vdiag.memory.config import geometry_of, outer_keys, text_keys
+from vdiag.memory.config_encoders import has_unsized_encoder
 from vdiag.memory.config_keys import Keys
 from vdiag.memory.geometry import Geometry
 from vdiag.memory.headers import Part, StoredTensor, stored_parts
@@ -34,14 +36,15 @@ def from_config(
     tensors: Iterable[StoredTensor] = (),
 ) -> Model:
     """`quant_config` is the separate file that some checkpoints have instead of a `quantization_config`."""
-    outer, keys = outer_keys(config), text_keys(config)
-    sections = (section.section("quantization_config", "compression_config") for section in (Keys(config), keys))
-    settings = next((section.values for section in sections if section.values), quant_config or {})
     try:
+        config = config_mistral.as_config(config) if config_mistral.is_params(config) else config
+        outer, keys = outer_keys(config), text_keys(config)
+        sections = (section.section("quantization_config", "compression_config") for section in (Keys(config), keys))
+        settings = next((section.values for section in sections if section.values), quant_config or {})
         geometry = geometry_of(config)
         stored = stored_parts(tensors, geometry.layers)
         try:
-            quantization = quantization_of(settings, geometry)
+            quantization = quantization_of(settings, geometry, fp4_experts=keys.text("expert_dtype") == "fp4")
         except UnknownFormat:
             if not stored:
                 raise
@@ -54,8 +57,7 @@ def from_config(
     if family not in architectures.CHECKED:
         note = f"vdiag does not know the model type {family!r:.40}, and takes its layers to be as its keys suggest."
         model = replace(model, doubt=0.0 if stored else 0.05, notes=(note,))
-    unsized = "audio_config" in outer or ("vision_config" in outer and geometry.tower is None)
-    if unsized:
+    if has_unsized_encoder(outer):
         effect = "its profiling peak is" if stored else "its weights and profiling peak are"
         note = f"It has an audio or vision encoder that vdiag does not model: {effect} left out."
         model = replace(model, doubt=model.doubt if stored else 0.08, notes=(*model.notes, note))

@@ -9,6 +9,7 @@ from vdiag.memory.cache import stages
 from vdiag.memory.config_keys import Keys
 from vdiag.memory.engine import Engine, Setup, modality_count
 from vdiag.memory.geometry import Geometry, Tower
+from vdiag.memory.weights import workspace_at_load
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,14 +21,16 @@ class Constants:
     copies_in_forward: float = 4.0  # of the hidden states, beside the feed-forward block's three buffers
     copies_in_tower: float = 8.0  # of a vision tower's hidden states
     context_gib: float = 0.11  # kernels and libraries loaded after vLLM's first measurement
-    sampler_kernels_gib: float = 0.14  # more of the same, in later releases
-    collectives_gib: float = 0.4  # NCCL's and the custom all-reduce's buffers
+    sampler_kernels_gib: float = 0.14  # more of the same in later releases, seen at 1,024 sequences
+    collectives_gib: float = 0.4  # NCCL's and the custom all-reduce's buffers, over NVLink
+    pcie_collectives_gib: float = 0.1  # the same over PCIe, where NCCL opens far fewer channels
     multicast_gib: float = 1.45  # more of the same, for each set of NVLink multicast buffers
     host_gib: float = 1.5  # what vLLM's own processes take from unified memory
     graph_mib: float = 0.2  # for each layer of each CUDA graph
 
 
 FITTED = Constants()
+_INDEX_SCORES = 512 * MIB
 _PLAIN_SAMPLER = 2 + 3 * 4  # bytes for each logit without sorting: itself, a float32 copy, its probability, and noise
 
 
@@ -48,14 +51,17 @@ def activations(setup: Setup, engine: Engine, stage: int, constants: Constants) 
     hidden_states = engine.batched_tokens * geometry.hidden * engine.dtype_bytes
     encoder, embeddings = _encoder(setup, engine, constants) if stage == 0 else (0.0, 0.0)
     experts = _expert_buffers(setup, engine)
-    kept_between_steps = experts if engine.release >= (0, 13) else 0
-    forward = _forward(geometry, engine, constants) + experts - kept_between_steps
+    forward, kept_between_steps = _forward(geometry, engine, constants), _index_keys(geometry, engine)
+    if engine.release >= since.SHARED_WORKSPACE:
+        kept_between_steps = max(max(experts, kept_between_steps) - workspace_at_load(geometry, engine), 0)
+    else:
+        forward += experts
     if engine.pp > 1:
         forward += 2 * hidden_states  # those handed to the next stage
 
     certain = [encoder, forward + embeddings]
     usual = []
-    if stage == engine.pp - 1:
+    if stage == engine.pp - 1 and not engine.pooling:
         beside = constants.copies_in_sampling * hidden_states + embeddings
         logits = engine.sequences * geometry.vocab
         usual.append(logits * _bytes_per_logit(engine, constants) + beside)
@@ -68,7 +74,7 @@ def activations(setup: Setup, engine: Engine, stage: int, constants: Constants) 
         usual.append(geometry.vocab * geometry.hidden * engine.dtype_bytes / engine.tp)
 
     peak = max(certain + usual)
-    size = peak + kept_between_steps + _index_buffers(geometry, engine)
+    size = peak + kept_between_steps
     doubt = 0.04 * size + 0.05 * GIB + 0.3 * experts + (0.3 * encoder if encoder > 0.7 * peak else 0)
     return Estimate(size, doubt + peak - max(certain), doubt)
 
@@ -76,8 +82,10 @@ def activations(setup: Setup, engine: Engine, stage: int, constants: Constants) 
 def non_torch(setup: Setup, engine: Engine, stage: int, constants: Constants) -> Estimate:
     size, below, above = constants.context_gib, 0.08, 0.15
     if engine.release >= since.LARGER_CONTEXT and stage == engine.pp - 1:
-        size += constants.sampler_kernels_gib
-    if engine.tp * engine.dp > 1:
+        size += constants.sampler_kernels_gib * min(engine.sequences / 1024, 1)
+    if engine.tp * engine.dp > 1 and not _has_nvlink(setup):
+        size, above = size + constants.pcie_collectives_gib, 0.5
+    elif engine.tp * engine.dp > 1:
         size, below, above = size + constants.collectives_gib, 0.4, 0.7
         if _has_nvswitch(setup):
             size += constants.multicast_gib * _multicast_users(engine)
@@ -96,8 +104,14 @@ def graphs(setup: Setup, engine: Engine, stage: int, constants: Constants) -> Es
     return Estimate(size, 0.5 * size, 0.2 * GIB + size)
 
 
+def _has_nvlink(setup: Setup) -> bool:
+    """Cards that need a bridge for it are taken to have none."""
+    for_servers = setup.gpu.capability in ((7, 0), (8, 0)) or setup.gpu.capability[0] in (9, 10)
+    return for_servers and "pcie" not in setup.gpu.name.lower()
+
+
 def _has_nvswitch(setup: Setup) -> bool:
-    return setup.gpu.capability[0] in (9, 10) and not any(word in setup.gpu.name for word in ("PCIe", "NVL", "GH200"))
+    return setup.gpu.capability[0] in (9, 10) and not any(word in setup.gpu.name for word in ("NVL", "GH200"))
 
 
 def _multicast_users(engine: Engine) -> int:
@@ -118,7 +132,12 @@ def _bytes_per_logit(engine: Engine, constants: Constants) -> float:
 def _forward(geometry: Geometry, engine: Engine, constants: Constants) -> float:
     widest = max(geometry.ffn, geometry.experts.shared_width if geometry.experts else 0)
     values = (2 + geometry.gated) * widest / engine.tp + constants.copies_in_forward * geometry.hidden
+    if geometry.compression:  # the streams before and after a layer, and queries and outputs padded to 64 heads
+        heads = max(geometry.attention.heads // engine.tp, 64)
+        values += 2 * (geometry.compression.streams * geometry.hidden + heads * geometry.attention.dim)
     size = engine.batched_tokens * values * engine.dtype_bytes
+    if geometry.index and (geometry.latent or geometry.compression):
+        size += _INDEX_SCORES
     if geometry.latent and not geometry.index and not engine.v0:
         # The profile run allocates what a chunk of cached context takes once it is expanded to keys and values.
         chunk = min(max(8 * engine.length, 4 * engine.sequences * engine.block_size), 64 * 1024)
@@ -149,11 +168,11 @@ def _expert_buffers(setup: Setup, engine: Engine) -> float:
     return tokens * experts.active * row * engine.dtype_bytes
 
 
-def _index_buffers(geometry: Geometry, engine: Engine) -> float:
-    """Sparse latent attention gathers the index keys of 40 full requests at once, and scores them in 512 MiB."""
-    if not (geometry.index and geometry.latent):
+def _index_keys(geometry: Geometry, engine: Engine) -> float:
+    """Sparse latent attention gathers the index keys of 40 full requests at once."""
+    if not (geometry.index and (geometry.latent or geometry.compression)):
         return 0
-    return 40 * engine.length * (geometry.index.dim + 4) + 512 * MIB
+    return 40 * engine.length * (geometry.index.dim + 4) / (geometry.compression.light if geometry.compression else 1)
 
 
 def _encoder(setup: Setup, engine: Engine, constants: Constants) -> tuple[float, float]:
@@ -174,7 +193,9 @@ def encoder_tokens(setup: Setup, engine: Engine, tower: Tower) -> int:
     item = max(_image_tokens(setup, tower), _video_tokens(setup, engine, tower))
     if not item:
         return 0
-    per_prompt = modality_count(setup, "image") or max(1, engine.length // item)
+    per_prompt = modality_count(setup, "image") or (1 if engine.v0 else max(1, engine.length // item))
+    if engine.v0:  # it fills whole prompts, as many as the batch has room for
+        return item * per_prompt * min(max(1, engine.batched_tokens // (item * per_prompt)), engine.sequences)
     return item * min(max(1, engine.batched_tokens // item), engine.sequences * per_prompt)
 
 

@@ -77,14 +77,20 @@ _WRAPPERS = ("model", "language_model", "backbone", "transformer", "thinker", "l
 _PREFIXES = ("model.", "model.language_model.", "language_model.model.", "backbone.")
 _BLOCKS = ("mlp", "block_sparse_moe", "feed_forward", "mixer", "moe")
 _SPELLINGS: dict[Role, tuple[str, ...]] = {
-    "attn_in": ("self_attn.q_proj", "self_attn.q_b_proj", "self_attn.qkv_proj", "mixer.q_proj"),
-    "attn_out": ("self_attn.o_proj", "mixer.o_proj"),
+    "attn_in": ("self_attn.q_proj", "self_attn.q_b_proj", "self_attn.qkv_proj", "mixer.q_proj", "attention.wq"),
+    "attn_out": ("self_attn.o_proj", "mixer.o_proj", "attention.wo"),
     "state_in": ("linear_attn.in_proj_qkv", "linear_attn.in_proj_qkvz", "mixer.in_proj", "mamba.in_proj"),
     "state_out": ("linear_attn.out_proj", "mixer.out_proj", "mamba.out_proj"),
-    "mlp_in": ("mlp.up_proj", "mlp.gate_up_proj", "feed_forward.up_proj", "mixer.up_proj"),
-    "mlp_out": ("mlp.down_proj", "feed_forward.down_proj", "mixer.down_proj"),
-    "shared": tuple(f"{block}.shared_expert{plural}.up_proj" for block in _BLOCKS for plural in ("", "s")),
-    "experts": tuple(f"{block}.experts.0.{matrix}" for block in _BLOCKS for matrix in ("up_proj", "w1")),
+    "mlp_in": ("mlp.up_proj", "mlp.gate_up_proj", "feed_forward.up_proj", "mixer.up_proj", "feed_forward.w3"),
+    "mlp_out": ("mlp.down_proj", "feed_forward.down_proj", "mixer.down_proj", "feed_forward.w2"),
+    "shared": (
+        *(f"{block}.shared_expert{plural}.up_proj" for block in _BLOCKS for plural in ("", "s")),
+        *("mlp.shared_mlp.up_proj", "share_expert.up_proj", "shared_mlp.input_linear"),
+    ),
+    "experts": (
+        *(f"{block}.experts.0.{matrix}" for block in _BLOCKS for matrix in ("up_proj", "w1")),
+        *("moe.up_proj", "block_sparse_moe.input_linear"),
+    ),
 }
 _GEMMA4_SPELLINGS = {"shared": ("mlp.up_proj",), "experts": ("experts.0.up_proj", "moe.experts.0.up_proj")}
 _KDA_SPELLINGS = {"state_in": ("self_attn.q_proj",), "state_out": ("self_attn.o_proj",)}
@@ -140,13 +146,16 @@ def _compile(expression: str) -> re.Pattern[str]:
         raise InputError(f"the pattern {expression!r:.60} in quantization_config is invalid: {error}") from None
 
 
-def quantization_of(settings: Mapping[str, Any], geometry: Geometry) -> Quantization:
+def quantization_of(settings: Mapping[str, Any], geometry: Geometry, fp4_experts: bool = False) -> Quantization:
     """From config.json's `quantization_config`, or from the whole of hf_quant_config.json."""
     keys = Keys(settings)
     if "quantization" in keys:
         keys = keys.section("quantization")
     if not keys.values:
         return Quantization()
+    if geometry.compression and keys.text("quant_method") == "fp8":  # the experts' format is stated apart
+        experts = _modelopt_format(keys.text("moe_quant_algo")) or FORMATS["mxfp4" if fp4_experts else "fp8_block"]
+        return Quantization({**uniform(FORMATS["fp8_block"]).formats, "experts": experts})
     named = _Modules()
     default = _read_formats(keys, named)
     skipped = _Modules()
@@ -218,6 +227,11 @@ def _read_formats(keys: Keys, named: _Modules) -> Format | None:
             own_bits = own.section(name).count("bits") or bits
             pattern = f"re:{name}" if ".*" in name else name
             named.add(pattern, integer_format(own_bits, size, zero_points) if own_bits < 16 else None)
+        changed = keys.section("dynamic")  # GPTQModel's
+        for pattern in (pattern for pattern in changed.values if not pattern.startswith("-:")):
+            own_bits = changed.section(pattern).count("bits") or bits
+            own_size = int(changed.section(pattern).ratio("group_size", default=size))
+            named.add(f"re:{pattern.removeprefix('+:')}", integer_format(own_bits, own_size, zero_points))
         return integer_format(bits, size, zero_points)
     raise UnknownFormat(f"vdiag does not model the quantization {method or 'that it describes'!r:.40}")
 

@@ -15,6 +15,7 @@ from vdiag.knowledge import gpus
 from vdiag.knowledge.gpus import GpuModel
 from vdiag.memory import builtin
 from vdiag.memory.config_keys import Keys
+from vdiag.memory.engine import speculation_of
 from vdiag.memory.folder import ModelFiles, read_folder
 from vdiag.memory.model import Model, from_config
 
@@ -50,7 +51,7 @@ def load_model(name: str, args: Mapping[str, Any]) -> Model:
 
 def load_draft(args: Mapping[str, Any], target: Model) -> Model | None:
     """The separate drafting model, if the launch names one that can be read."""
-    speculation = Keys(args).section("speculative_config")
+    speculation = speculation_of(args)
     name, method = speculation.text("model"), speculation.text("method")
     if not name or name == target.name or "mtp" in method or "ngram" in name + method:
         return None

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from vdiag.facts.units import GIB, MIB
 from vdiag.knowledge import memory_defaults as since
 from vdiag.knowledge.gpus import Capability
-from vdiag.memory.cache import stages
+from vdiag.memory.cache import packs_latent, stages
 from vdiag.memory.config_keys import Keys
 from vdiag.memory.engine import Engine, Setup, modality_count
-from vdiag.memory.geometry import Experts, Geometry, Tower
+from vdiag.memory.geometry import Compression, Experts, Geometry, Tower
 from vdiag.memory.headers import Part
 from vdiag.memory.model import Model
 from vdiag.memory.quantization import FORMATS, METHOD_FORMATS, Format, Quantization, Role, uniform
@@ -30,6 +30,9 @@ class _Placement:
     capability: Capability | None = None  # None: nothing is repacked
     tower_ranks: int = 1  # 0: the tower is not loaded
     drafts: bool = False
+    pooling: bool = False
+    spare_experts: int = 0  # copies of busy ones, for load balancing
+    widens_mxfp8: bool = False
     format_at_load: Format | None = None
     absorbs_latent: bool = False  # the first releases with a latent cache multiply its projections out
     lora_rank: int = 0  # summed over the adapters' slots
@@ -56,6 +59,9 @@ def weights_by_stage(setup: Setup, engine: Engine) -> list[int]:
         tower_ranks=0 if modalities_off else 1 if args.text("mm_encoder_tp_mode") == "data" else engine.tp,
         drafts=bool(engine.draft_method) and setup.draft is None,
         absorbs_latent=since.LATENT_CACHE <= engine.release < since.V1_ENGINE,
+        pooling=engine.pooling,
+        spare_experts=args.section("eplb_config").count("num_redundant_experts") or args.count("num_redundant_experts"),
+        widens_mxfp8=engine.release < since.MIXED_CHECKPOINTS_KEEP_MXFP8 and "nvfp4" in setup.model.quantization.names,
         format_at_load=format_at_load(setup),
         lora_rank=(args.count("max_loras") or 1) * (args.count("max_lora_rank") or 16)
         if args.get("enable_lora")
@@ -69,13 +75,20 @@ def weights_by_stage(setup: Setup, engine: Engine) -> list[int]:
     if (tower := setup.model.geometry.tower) and placement.tower_ranks:
         sizes[0] += tower.taps * engine.batched_tokens * setup.model.geometry.hidden * engine.dtype_bytes
     offloaded = round(args.ratio("cpu_offload_gb", default=0) * GIB)
-    return [max(size - offloaded, 0) for size in sizes]
+    return [max(size - offloaded, 0) + workspace_at_load(setup.model.geometry, engine) for size in sizes]
+
+
+def workspace_at_load(geometry: Geometry, engine: Engine) -> int:
+    """FlashMLA's sparse backend reserves room to unpack five full requests, and the log counts it as weights."""
+    if not geometry.latent or engine.release < since.SHARED_WORKSPACE or engine.capability[0] not in (9, 10):
+        return 0
+    return packs_latent(geometry, engine) * 5 * engine.length * (geometry.latent.kv_rank + geometry.latent.rope_dim) * 2
 
 
 def _uses_tower(setup: Setup) -> bool:
     tower = setup.model.geometry.tower
     takes_video = tower is not None and tower.video_tokens > 0 and modality_count(setup, "video") != 0
-    return takes_video or modality_count(setup, "image") != 0
+    return takes_video or modality_count(setup, "image") != 0 or setup.release < since.UNUSED_TOWER_SKIPPED
 
 
 def format_at_load(setup: Setup) -> Format | None:
@@ -116,24 +129,28 @@ def _parts(geometry: Geometry, quantization: Quantization, placement: _Placement
     vocabulary = _Tensor(_round_up(geometry.vocab, 64) // placement.tp, geometry.hidden)
     if first or (last and geometry.tied):
         parts["embedding"] = size(vocabulary) + geometry.extra_embedding * placement.dtype_bytes // placement.tp
-    if last and not geometry.tied:
+    if last and not (geometry.tied or placement.pooling):
         parts["head"] = size(vocabulary._replace(role="head"))
     for layer in stages(geometry.layers, placement.pp)[stage]:
         for tensor in _layer(geometry, geometry.mixers[layer], geometry.ffns[layer], placement):
             parts["experts" if tensor.role == "experts" else "layers"] += size(tensor, layer)
     if last and placement.drafts:  # it shares the model's embedding and output head
-        tensors = _layer(geometry, "I" if geometry.index else "F", "E" if geometry.experts else "D", placement)
+        tensors = _layer(geometry, geometry.draft_mixer, "E" if geometry.experts else "D", placement)
         joiner = _Tensor(geometry.hidden, 2 * geometry.hidden)
         parts["draft"] = sum(size(tensor, geometry.layers) for tensor in (*tensors, joiner))
     if geometry.tower and placement.tower_ranks:
         parts["tower"] = _tower_parameters(geometry.tower) * placement.dtype_bytes // placement.tower_ranks
+    if placement.tower_ranks:
+        parts["tower"] += geometry.other_encoders * placement.dtype_bytes
     return parts
 
 
 def _layer(geometry: Geometry, mixer: str, ffn: str, placement: _Placement) -> Iterator[_Tensor]:
     hidden, tp = geometry.hidden, placement.tp
     yield _Tensor(2, hidden)  # norms
-    if mixer not in "S-":
+    if geometry.compression:
+        yield from _compressed_attention(geometry, geometry.compression, mixer, tp)
+    elif mixer not in "S-":
         yield from _attention(geometry, mixer, placement)
     if mixer in "SH" and geometry.state:
         yield _Tensor(geometry.state.inputs // tp, hidden, "state_in")
@@ -171,6 +188,21 @@ def _attention(geometry: Geometry, mixer: str, placement: _Placement) -> Iterato
             yield _Tensor(max(1, index.heads // placement.tp) * index.dim, hidden, "attn_in")
 
 
+def _compressed_attention(geometry: Geometry, compression: Compression, mixer: str, tp: int) -> Iterator[_Tensor]:
+    hidden, dim, streams = geometry.hidden, geometry.attention.dim, compression.streams
+    heads = geometry.attention.heads // tp
+    yield _Tensor(2 * streams * (2 + streams), 2 * streams * hidden)  # two float32 matrices that mix the streams
+    yield _Tensor(compression.q_rank + dim, hidden, "attn_in")
+    yield _Tensor(heads * dim, compression.q_rank, "attn_in")
+    yield _Tensor(compression.output_rank, heads * dim, "attn_out")
+    yield _Tensor(hidden, compression.output_groups * compression.output_rank // tp, "attn_out")
+    if mixer == "F":
+        yield _Tensor(2 * dim, hidden)  # the compressor's values and scores
+    if mixer == "I" and (index := geometry.index):
+        yield _Tensor(4 * (dim + index.dim) + index.heads, hidden)
+        yield _Tensor(index.heads * index.dim, compression.q_rank, "attn_in")
+
+
 def _experts(geometry: Geometry, experts: Experts, placement: _Placement) -> Iterator[_Tensor]:
     hidden, inputs = geometry.hidden, 1 + geometry.gated
     yield _Tensor(experts.count, hidden)  # the router
@@ -179,7 +211,7 @@ def _experts(geometry: Geometry, experts: Experts, placement: _Placement) -> Ite
     if experts.latent:
         yield _Tensor(2 * experts.latent, hidden)
     if placement.whole_experts:
-        count, width = -(-experts.count // placement.expert_ranks), experts.width
+        count, width = -(-(experts.count + placement.spare_experts) // placement.expert_ranks), experts.width
     else:
         count, width = experts.count, experts.width // placement.expert_ranks
     # One record for both projections, with the expert's width as its rows, as that is what kernels pad.
@@ -188,6 +220,8 @@ def _experts(geometry: Geometry, experts: Experts, placement: _Placement) -> Ite
 
 def _bytes(tensor: _Tensor, format: Format | None, placement: _Placement) -> int:
     rows, columns, capability = tensor.rows, tensor.columns, placement.capability
+    if placement.widens_mxfp8 and format == FORMATS["mxfp8"]:
+        format = None
     bits = 8.0 * placement.dtype_bytes if format is None else format.bits
     if capability is None:
         return round(rows * columns * tensor.copies * bits / 8)
