@@ -14,7 +14,6 @@ from vdiag.rules import catalogue
 from vdiag.rules.case import Case
 from vdiag.rules.device_driver import hardware_fault
 from vdiag.rules.known import refined, silent_issues
-from vdiag.rules.load.analysis import load_of
 from vdiag.rules.ranking import Candidate, read_failure, root_cause
 from vdiag.rules.rule import Hit, Rule
 from vdiag.rules.unknown import first_fault, read_unknown, unknown
@@ -209,6 +208,8 @@ def _not_checked(case: Case, outcome: Outcome, found: set[str]) -> tuple[NotChec
         "host.oom_killed": None if has_kernel_log or case.event("exit") else "dmesg, or the exit code",
     }
     if outcome == "ready":
+        from vdiag.rules.load.analysis import load_of  # a failed run does not pay for it
+
         has_figures = (case.run and case.run.traffic.samples) or load_of(case).shows_queue
         lacking = {"serving.kv_pressure": None if has_figures else "statistics lines under load"}
     if case.release is None:

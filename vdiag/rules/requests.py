@@ -37,8 +37,8 @@ def _preemptions(load: Load) -> str:
     """The counter is exact, and a log may leave preemptions out."""
     count = load.totals.counters.get("preemptions") or sum(moment.preemptions or 0 for moment in load.log.moments)
     when = " since the server started" if load.totals.since_start and load.totals.preemption_line else ""
-    times = "once" if count == 1 else f"{count:,.0f} times"
-    return f"A request was preempted {times}{when}, and had to be computed again." if count else ""
+    what = "A request was preempted" if count == 1 else f"Requests were preempted {count:,.0f} times"
+    return f"{what}{when}, and had to be computed again." if count else ""
 
 
 @rule(

@@ -23,7 +23,7 @@ def _name(row: Row) -> Markup:
     is_typed = row.topic == "variable" or row.label.startswith("--")
     if not is_typed:
         return html.join([label(row)])
-    return html.join([html.code(row.label), " (default)" if row.topic == "default" else ""])
+    return html.join([html.tag("code", html.unbroken(row.label)), " (default)" if row.topic == "default" else ""])
 
 
 def side_by_side(rows: Sequence[Row], numeric: bool = False) -> Markup:
@@ -50,11 +50,15 @@ def lead(comparison: Comparison) -> Iterator[Markup]:
     sides = html.figures([("Good", _side_text(comparison.good)), ("Bad", _side_text(comparison.bad))])
     count = sum(row.relevance != "effect" for row in comparison.changes)
     title = html.counted(count, "change").capitalize() if count else "No change shows"
+    title += f", of which {len(suspects):,} could explain it" if 0 < len(suspects) < count else ""
     status = _STATUS[suspects[0].relevance] if suspects else "unknown"
     yield html.banner(title, sides, status=status)
     yield html.answer(summary(comparison), status=status)
     if suspects:
         yield ranked_table(suspects)
+        for word, values in (("good", [row.good for row in suspects]), ("bad", [row.bad for row in suspects])):
+            if lines := dict.fromkeys(value.line for value in values if value and value.line):
+                yield html.folded(f"Where the {word} run says so", html.log_lines(lines))
     if comparison.undo:
         launch = comparison.bad.judged.launch
         yield html.fix_block(comparison.undo, "Try", launch.text if launch else "")

@@ -10,7 +10,7 @@ from vdiag.facts.units import size_text
 from vdiag.views import html, theme
 from vdiag.views.comparison_html import lead, side_by_side
 from vdiag.views.comparison_text import label
-from vdiag.views.controls import Chosen, Toggle
+from vdiag.views.controls import Chosen
 from vdiag.views.ledger_figure import ledger_figure
 from vdiag.views.sections import Block
 
@@ -45,7 +45,7 @@ def _names(rows: Sequence[Row]) -> str:
     return ", ".join(html.clip(label(row), 60) for row in rows[:_MOST_NAMED]) + more
 
 
-def _listed(rows: Sequence[Row], lacking: Block, step: str, show_all: bool = False) -> Iterator[Block]:
+def _listed(rows: Sequence[Row], lacking: Block, step: str) -> Iterator[Block]:
     changes = [row for row in rows if row.differs]
     same = [row for row in rows if not row.differs and not row.is_one_sided]
     if not changes and not same:
@@ -57,7 +57,7 @@ def _listed(rows: Sequence[Row], lacking: Block, step: str, show_all: bool = Fal
     else:
         yield html.answer(f"Not in the {html.counted(len(same), 'item')} that both sides show.")
     if same:
-        yield html.folded(f"{len(same):,} the same", side_by_side(same), open_=show_all)
+        yield html.folded(f"Unchanged: {len(same):,}", side_by_side(same))
     if changes:
         yield html.next_step(step)
 
@@ -74,9 +74,7 @@ def settings_section(comparison: Comparison, chosen: Chosen) -> Iterator[Block]:
     how = "Give each log from its first line, with its launch command above it, or record the launch:"
     lacking = html.missing("No setting is known on both sides.", how, RECORD)
     step = "Take back one change at a time, from the top. To keep an old default, give it as a flag."
-    show_all = bool(chosen.get("same", False))
-    yield Toggle("same", "Show what is the same", show_all)
-    yield from _listed(_of(comparison, "flag", "default", "setting", "variable"), lacking, step, show_all)
+    yield from _listed(_of(comparison, "flag", "default", "setting", "variable"), lacking, step)
 
 
 def hardware_section(comparison: Comparison, chosen: Chosen) -> Iterator[Block]:
@@ -158,7 +156,9 @@ def not_compared_section(comparison: Comparison, chosen: Chosen) -> Iterator[Blo
     compared = {row.topic for row in comparison.rows if not row.is_one_sided}
     blind = [words for topic, words in (("variable", "variables"), ("hardware", "hardware")) if topic not in compared]
     known = (
-        f"{html.counted(len(rows), 'item')} that only one side shows." if rows else "Both sides show the same items."
+        f"{html.counted(len(rows), 'item')} that only one side shows."
+        if rows
+        else "No version, setting or hardware is known on one side only."
     )
     yield html.answer(known, f" No {' or '.join(blind)} could be compared." if blind else "", status="unknown")
     if rows:

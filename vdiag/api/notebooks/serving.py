@@ -15,8 +15,8 @@ from vdiag.facts.incident import Incident
 from vdiag.facts.metrics import Scrape
 from vdiag.parsers.launch import parse_command
 from vdiag.parsers.metrics import parse_metrics
+from vdiag.parsers.metrics.long import only_pages
 from vdiag.probes.metrics import Address, address_of, sample
-from vdiag.reading.inputs import read_text
 from vdiag.reading.redact import redact
 from vdiag.rules.judge import judge
 from vdiag.rules.load.series import in_order
@@ -65,7 +65,8 @@ def _sampled(address: Address, seconds: float, anonymize: bool) -> tuple[tuple[S
     problems: list[str] = []
     with suppress(KeyboardInterrupt):  # Jupyter's stop button ends the window early
         for number, page in enumerate(sample(address, seconds), 1):
-            found = () if page.problem else parse_metrics(read_text(page.text, f"{name}, page {number}").lines).scrapes
+            document = only_pages(f"{name}, page {number}", [page.text.encode()])
+            found = parse_metrics(document.lines).scrapes if document else ()
             scrapes += [replace(scrape, time=page.time) for scrape in found[:1]]
             if not found and not scrapes:
                 return (), [f"{name}: its page has none of vLLM's load figures."]

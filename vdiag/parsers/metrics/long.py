@@ -1,4 +1,4 @@
-"""A file of pages that is too long to keep whole. The scan for long logs would leave only parts of each page."""
+"""Pages that may be too long to keep whole. The scan for long logs would leave only parts of each page."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -39,18 +39,23 @@ def _without_pages(document: Document) -> Document:
 
 
 def _read_again(source: Source) -> Document | None:
-    """The samples in use, of evenly spaced pages. Counters run on, so no total is lost. None for any other file."""
     notes: list[str] = []
     with closing(blocks_of(source, notes)) as blocks:
-        lines = _lines(source.name, blocks)
-        head = list(islice(lines, _HEAD))
-        if not has_metrics(head):
-            return None
-        pages, count = _spaced(split_pages(chain(head, lines)))
-    if count > len(pages):
-        notes.append(f"{source.name}: of {count:,} metrics pages, {len(pages):,} evenly spaced ones were read.")
-    kept = [line for page in pages for line in (*filter(None, [page.stamp]), *page.used)]
-    return Document(source.name, tuple(line._replace(text=redact(plain(line.text))) for line in kept), tuple(notes))
+        document = only_pages(source.name, blocks)
+    return replace(document, notes=(*notes, *document.notes)) if document else None
+
+
+def only_pages(name: str, blocks: Iterable[bytes]) -> Document | None:
+    """The samples in use, of evenly spaced pages. Counters run on, so no total is lost. None for any other text."""
+    lines = _lines(name, blocks)
+    head = list(islice(lines, _HEAD))
+    if not has_metrics(head):
+        return None
+    pages, count = _spaced(split_pages(chain(head, lines)))
+    note = f"{name}: of {count:,} metrics pages, {len(pages):,} evenly spaced ones were read."
+    kept = (line for page in pages for line in (*filter(None, [page.stamp]), *page.used))
+    clean = tuple(line._replace(text=redact(plain(line.text))) for line in kept)
+    return Document(name, clean, (note,) if count > len(pages) else ())
 
 
 def _lines(name: str, blocks: Iterable[bytes]) -> Iterator[Line]:

@@ -80,7 +80,7 @@ def split_pages(lines: Iterable[Line]) -> Iterator[Page]:
             page.lines.append(line)
             if names.short_name(sample["name"]):
                 page.used.append(line)
-        elif STAMP.match(text):
+        elif STAMP.match(text) or (line.stamp and not text):  # the reader takes a bare ISO time for a wrapper's
             if page.series:
                 yield page
             page, since_stamp = Page(line, [line]), 0
@@ -99,7 +99,8 @@ def _time(line: Line) -> datetime | None:
     from email.utils import parsedate_to_datetime
 
     stamp = STAMP.match(line.text.strip())
-    assert stamp is not None
+    if stamp is None:
+        return line.stamp
     try:
         if stamp["epoch"]:
             time = datetime.fromtimestamp(float(stamp["epoch"]), UTC)

@@ -18,6 +18,7 @@ NOT_SET = "not set"
 _NOT_SETTINGS = frozenset({"engine", "platform", "gpu_name", "nccl_version", "filesystem", "tokenizer", "config"})
 # Those that are worth naming when only one side states them.
 _MAIN = ("model", "tensor_parallel_size", "max_model_len", "gpu_memory_utilization", "quantization", "kv_cache_dtype")
+_FINAL_DEFAULTS = ("gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens")
 # What collect_env and the probe both list in full.
 _LISTED_VARIABLES = ("VLLM_", "NCCL_", "CUDA", "TORCH", "PYTORCH")
 # vLLM and torch set these as they are imported, so collect_env shows them and a probe does not.
@@ -34,6 +35,7 @@ class _Settings:
     defaults: Mapping[str, Any]  # of its release; empty unless the whole command is known
     is_whole: bool
     unread: frozenset[str]
+    version: str | None
 
     def lacks(self, name: str) -> bool:
         return self.is_whole and name not in self.given and name.partition(".")[0] not in self.unread
@@ -72,7 +74,7 @@ def _settings(subject: Subject) -> _Settings:
     objects = frozenset(name for name, seen in run.args.items() if name not in logged) if run else frozenset[str]()
     unread = case.launch.unread if case.launch else objects
     unread |= frozenset() if "model" in given else {"model"}
-    return _Settings(given, effect, _defaults(case) if is_whole else {}, is_whole, unread)
+    return _Settings(given, effect, _defaults(case) if is_whole else {}, is_whole, unread, case.version)
 
 
 def _defaults(case: Case) -> dict[str, Any]:
@@ -98,6 +100,10 @@ def setting_rows(good: Subject, bad: Subject) -> Iterator[Row]:
 def _setting_row(name: str, good: _Settings, bad: _Settings) -> Iterator[Row]:
     label = _label(name)
     resolved = good.resolved(name), bad.resolved(name)
+    if name not in _FINAL_DEFAULTS and name not in good.given and name not in bad.given:
+        # vLLM overrides many of its parser's defaults, so one of those says nothing of the other side's real value.
+        logged = good.effect.get(name), bad.effect.get(name)
+        resolved = logged if any(logged) else resolved
     is_same = resolved[0] is not None and resolved[1] is not None and agree(resolved[0].raw, resolved[1].raw)
     given = [side.given[name] for side in (good, bad) if name in side.given]
     if len(given) == 2 and not agree(given[0].raw, given[1].raw) and not is_same:
@@ -106,10 +112,14 @@ def _setting_row(name: str, good: _Settings, bad: _Settings) -> Iterator[Row]:
         yield Row("flag", name, label, given[0], given[1])
     elif len(given) == 1 and not is_same and (good.lacks(name) or bad.lacks(name)):
         shown = [side.given.get(name) or _not_set(side.resolved(name)) for side in (good, bad)]
-        if not agree(shown[0].effective, shown[1].effective):
+        without = good if good.lacks(name) else bad
+        is_default = flags.is_default(name, given[0].raw, without.version)
+        if not agree(shown[0].effective, shown[1].effective) and (
+            not is_default or (name in good.effect and name in bad.effect)
+        ):
             yield Row("flag", name, label, shown[0], shown[1], differs=True)
     elif all(resolved) or given or name in _MAIN:
-        topic: Topic = "default" if good.lacks(name) and bad.lacks(name) else "setting"
+        topic: Topic = "default" if good.lacks(name) and bad.lacks(name) and label != name else "setting"
         is_flag = bool(given) and (is_same or not all(resolved))
         yield from row("flag" if is_flag else topic, name, label, *resolved, same=agree)
 
@@ -120,7 +130,7 @@ def _label(name: str) -> str:
 
 
 def _not_set(resolved: Value | None) -> Value:
-    if resolved is None or resolved.raw is None:
+    if resolved is None or resolved.raw in (None, ""):
         return Value(None, NOT_SET)
     return Value(None, f"{NOT_SET} ({resolved.text})", resolved.line, instead=resolved.raw)
 

@@ -45,6 +45,12 @@ class Load:
         """Without these two figures, nothing can be called clear."""
         return any(moment.waiting is not None and moment.kv_usage is not None for moment in self.moments)
 
+    @property
+    def is_stale(self) -> bool:
+        """The gauges change only after a step, and a step with a large prefill can outlast many readings."""
+        counted = [each for each in self.moments if each.running and each.generation_tokens is not None]
+        return 2 * sum(not each.generation_tokens and not each.prompt_tokens for each in counted) > len(counted)
+
     def where(self, state: State) -> list[Moment]:
         return [each.moment for each in self.states if each.state == state]
 

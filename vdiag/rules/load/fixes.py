@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from vdiag.facts.finding import Fix
 from vdiag.facts.lines import Seen, value_of
@@ -13,9 +14,13 @@ from vdiag.rules.load.analysis import Load
 from vdiag.rules.load.states import FULL
 from vdiag.rules.memory_fixes import lever_fix
 
+if TYPE_CHECKING:
+    from vdiag.memory.forecast import Forecast
+
 RELIEVED = f"KV cache usage stays under {FULL:.0%} at the same load"
 SHORTER_QUEUE = '"Waiting" stays near 0 at the same load'
 _LEVERS = ("utilization", "video", "context_parallel", "kv_dtype", "tensor_parallel")  # none shortens a request
+_FEW_HITS = 0.2
 _LARGEST_BATCH = 16384  # the highest of vLLM's own defaults
 
 
@@ -69,14 +74,14 @@ def larger_cache(case: Case, load: Load, need: Demand | None) -> list[Fix | None
     ranks = {
         lever.name: (
             lever.name == "tensor_parallel",
-            (0, lever.price) if factor and (lever.factor or 0) >= factor else (1, -(lever.factor or 0)),
+            (0, lever.price) if factor and (lever.factor or 0) >= factor / FULL else (1, -(lever.factor or 0)),
         )
         for lever in levers
     }
     for lever in sorted(levers, key=lambda lever: ranks[lever.name]):
         fix = lever_fix(case, lever.name, check=RELIEVED)
         if fix and need and lever.factor:
-            room = math.floor(lever.factor / need.share)
+            room = math.floor(FULL * lever.factor / need.share)
             reach = "all" if room >= need.requests else f"about {room:,} of the"
             fix = replace(fix, summary=f"{fix.summary}; room for {reach} {need.requests:,} requests")
         fixes.append(fix)
@@ -110,16 +115,24 @@ def higher_cap(case: Case, load: Load, cap: int, need: Demand | None) -> list[Fi
     before = case.situation.forecast()
     if before and before.fits and after and not after.fits:
         return [Fix(f"Add a replica: with --max-num-seqs {sequences}, {after.problem}", check=SHORTER_QUEUE)]
-    tokens = f"; the planner gives a cache of about {after.kv_tokens:,} tokens" if after and after.kv_tokens else ""
+    cost = f"Each request decodes a little more slowly in a larger batch{_shrinking(before, after)}"
+    if load.where("kv_pressure"):
+        cost += ". At other times the cache was full, and there a higher cap does not help"
     # vLLM refuses a batch with fewer tokens than sequences.
     batch = {"max_num_batched_tokens": sequences} if (batch_limit(case) or sequences) < sequences else {}
     raised = case.fix(
-        f"Raise --max-num-seqs to {sequences}{filled}{tokens}",
+        f"Raise --max-num-seqs to {sequences}{filled}",
         set={"max_num_seqs": sequences, **batch},
-        cost="Each request decodes a little more slowly in a larger batch",
+        cost=cost,
         check=f'"Running" rises above {cap:,}, and KV cache usage stays under {FULL:.0%}',
     )
     return [raised, Fix("Or add a replica, if the cap is there to keep each token fast", check=SHORTER_QUEUE)]
+
+
+def _shrinking(before: "Forecast | None", after: "Forecast | None") -> str:
+    if before and after and before.kv_tokens and after.kv_tokens and after.kv_tokens < before.kv_tokens:
+        return f". The cache shrinks from {before.kv_tokens:,} to about {after.kv_tokens:,} tokens (estimated)"
+    return ""
 
 
 def batch_limit(case: Case) -> int | None:
@@ -133,15 +146,15 @@ def batch_limit(case: Case) -> int | None:
 
 def faster_prefill(case: Case, hit_rate: float | None) -> list[Fix | None]:
     fixes: list[Fix | None] = []
-    if case.setting("enable_prefix_caching") is False:
-        summary = "If prompts share a beginning, turn prefix caching on"
-        fixes.append(case.fix(summary, set={"enable_prefix_caching": True}, check='"Prefix cache hit rate" rises'))
     batch = batch_limit(case)
     if batch is not None and batch < _LARGEST_BATCH:
         fixes.append(_larger_batch(case, batch))
     elif batch is None:
         fixes.append(Fix("Raise --max-num-batched-tokens, if it is under 8192", check=SHORTER_QUEUE))
-    if hit_rate is not None and hit_rate < 0.2 and case.setting("enable_prefix_caching") is not False:
+    if case.setting("enable_prefix_caching") is False:
+        summary = "If prompts share a beginning and the model allows it, turn prefix caching on"
+        fixes.append(case.fix(summary, set={"enable_prefix_caching": True}, check='"Prefix cache hit rate" rises'))
+    elif hit_rate is not None and hit_rate < _FEW_HITS:
         fixes.append(Fix(f"Put what prompts share at their start: {hit_rate:.0%} of their tokens hit the cache"))
     return [*fixes, Fix("Add a replica or shorten the prompts: prefill is bound by compute, not by the KV cache")]
 
@@ -152,10 +165,9 @@ def _larger_batch(case: Case, batch: int) -> Fix | None:
     if before and before.fits and after and not after.fits:
         return None
     cost = "Running requests wait longer between tokens, and it gains little if the GPU is already saturated"
-    if before and after and before.kv_tokens and after.kv_tokens and after.kv_tokens < before.kv_tokens:
-        cost += f". The cache shrinks from {before.kv_tokens:,} to about {after.kv_tokens:,} tokens (estimated)"
+    cost += _shrinking(before, after)
     return case.fix(
-        f"Raise --max-num-batched-tokens from {batch:,} to {larger}, so that each step takes in more prompt",
+        f"Raise --max-num-batched-tokens from {batch} to {larger}, so that each step takes in more prompt",
         set={"max_num_batched_tokens": larger},
         cost=cost,
         check='"Avg prompt throughput" rises, and "Waiting" falls',

@@ -135,7 +135,7 @@ def queue(case: Case, hit: Hit) -> Reading:
     if frozen := load.frozen:
         return Reading(
             f"For the last {sum(moment.seconds or 0 for moment in frozen):,.0f} s, {frozen[-1].running:,} requests "
-            "ran, but no token was counted and the cache did not change.",
+            "ran, but no token was counted and the cache did not change. It hangs, or one step takes that long.",
             [Fix("Read the end of the server's log, and take `py-spy dump` of each worker before you restart it")],
             frozen[-1].lines,
             "likely",

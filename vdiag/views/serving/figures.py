@@ -1,4 +1,4 @@
-"""A server's load over time. The figures share one time axis, and a quantity keeps its colour."""
+"""A server's load over time. A quantity keeps its colour."""
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -32,6 +32,7 @@ STATE_COLORS: dict[State, str] = {
 }
 MOST_ENGINES = len(theme.SERIES)
 _FEW_POINTS = 40  # up to which each gets a mark
+_LEFT = 92  # pixels: room for the names of the states
 _DAY = 86_400_000  # milliseconds
 # A log has no year, so none is shown.
 _CLOCK = [
@@ -59,7 +60,13 @@ def _figure(series: Series, y: str, points: Sequence[Moment | Answers] = (), hei
         figure.update_xaxes(tickformatstops=_CLOCK, hoverformat="%b %d %H:%M:%S")
     elif len(points) <= _FEW_POINTS:
         figure.update_xaxes(dtick=1)
-    return figure.update_yaxes(rangemode="tozero"), timed
+    # The same extent and margin in each, so that what happened together stands in one column.
+    extent = [*points, *series.moments] if timed and _is_timed(series.moments) else points
+    places: list[Any] = _places(extent, timed)
+    if (first := min(places)) < (last := max(places)):
+        margin = (last - first) / min(2 * series.steps or 2, 30)
+        figure.update_xaxes(range=[first - margin, last + margin])
+    return figure.update_layout(margin_l=_LEFT).update_yaxes(rangemode="tozero"), timed
 
 
 def _line(figure: Figure, name: str, x: Sequence[Any], y: Sequence[float | None], color: str, **style: Any) -> None:
@@ -197,8 +204,4 @@ def errors_figure(series: Series, errors: Sequence[Answers]) -> Figure:
         if counts:
             mark = {"color": color, "symbol": symbol, "size": 9}
             figure.add_scatter(x=list(counts), y=list(counts.values()), name=name, mode="markers", marker=mark)
-    if timed and _is_timed(series.moments) and series.steps > 1:
-        # Marks that are not drawn, so that the axis is that of the other figures.
-        ends = [series.moments[0].time, series.moments[-1].time]
-        figure.add_scatter(x=ends, y=[0, 0], mode="markers", opacity=0, showlegend=False, hoverinfo="skip")
     return figure

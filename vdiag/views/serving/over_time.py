@@ -29,6 +29,7 @@ _LATENCIES: dict[Latency, str] = {
     "prefill": "In prefill",
     "decode": "In decoding",
 }
+_LONG_WAIT = 0.25  # of a request's time
 _AFTER_LATENCY: dict[Latency, str] = {
     "queue": "Shorten the queue first: the findings above say what holds it.",
     "prefill": "Shorten the prompts, or let them share a cached beginning.",
@@ -53,7 +54,7 @@ def queue_section(shown: Shown) -> Iterator[Block]:
     states = shown.load.logged_states if series.source == "log" else shown.load.scraped_states
     waiting = _known(figures.summed(series, lambda moment: moment.waiting))
     if queued := sum(map(bool, waiting)):
-        sentence = f"Requests waited at {queued:,} of {html.counted(len(waiting), 'reading')}, up to {max(waiting):,}."
+        sentence = f"Up to {max(waiting):,} waited, at {queued:,} of {html.counted(len(waiting), 'reading')}."
         yield html.answer(sentence, status="warn")
     else:
         yield html.answer(f"No request waited at {html.counted(len(waiting), 'reading')}.")
@@ -220,13 +221,15 @@ def latency_section(shown: Shown) -> Iterator[Block]:
     ]
     header = ["Time", "Count", "Mean", "Median", "95th percentile", "99th percentile"]
     yield html.table(header, rows, numeric=range(1, 6))
-    yield html.note("Means are measured. A percentile is known only to its bucket. The last three count at the end.")
+    yield html.note(
+        "Means are measured, and a percentile is known only to its bucket. The parts of a request count when it ends."
+    )
     if series.steps > 2 and "first_token" in seen:
         yield figures.latency_figure(series, "first_token", "To the first token, s", 1)
     if series.steps > 2 and "next_token" in seen:
         yield figures.latency_figure(series, "next_token", "Between tokens, ms", 1000)
     if share:
-        yield html.next_step(_AFTER_LATENCY[largest])
+        yield html.next_step(_AFTER_LATENCY["queue" if (load.share_of_time("queue") or 0) >= _LONG_WAIT else largest])
 
 
 @section

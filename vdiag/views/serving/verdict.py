@@ -14,6 +14,14 @@ from vdiag.views.serving.figures import summed
 from vdiag.views.theme import Status
 from vdiag.views.timeline import seconds_text
 
+_HEADLINES = {
+    "serving.kv_pressure": "Limited by the KV cache",
+    "serving.sequence_cap": "Limited by the cap on sequences",
+    "serving.prefill_heavy": "Limited by prefill",
+    "serving.queue": "Queueing",
+    "serving.idle": "Idle",
+}
+
 
 def _extent(series: Series) -> str:
     noun = "statistics line" if series.source == "log" else "metrics page"
@@ -42,14 +50,15 @@ def _tiles(shown: Shown) -> list[tuple[str, str]]:
 def _title(shown: Shown, findings: Sequence[Finding]) -> tuple[str, Status]:
     if findings:
         lead = findings[0]
-        return lead.title, "bad" if lead.role == "root_cause" else "unknown" if lead.id == "serving.idle" else "warn"
+        status: Status = "bad" if lead.role == "root_cause" else "unknown" if lead.id == "serving.idle" else "warn"
+        return _HEADLINES.get(lead.id, "Up, with a problem"), status
     if not shown.load.shows_queue:
         return "No data", "unknown"
     if any(each.state not in ("flowing", "idle") for each in shown.load.states):
         return "Queues were short-lived", "info"
-    # A log is sampled every ten seconds, but a few pages can easily miss the load.
-    is_seen = any(moment.running for moment in shown.load.moments)
-    return ("No request had to wait", "good") if is_seen else ("No request was seen in flight", "unknown")
+    if not any(moment.running for moment in shown.load.moments):
+        return "No request was seen in flight", "unknown"
+    return ("The readings stood still", "unknown") if shown.load.is_stale else ("No request had to wait", "good")
 
 
 @section
@@ -66,7 +75,13 @@ def verdict_section(shown: Shown) -> Iterator[Block]:
     else:
         yield html.missing("Nothing here shows the queue and the cache.", html.advice(_why_no_data(shown)), COLLECT)
     yield from (html.finding_card(finding, judged.launch) for finding in findings[:1])
-    if not findings and load.shows_queue:
+    if not findings and load.is_stale:
+        yield html.answer("At most readings requests ran but no token was counted, so a queue would not have shown.")
+        yield html.next_step("vLLM updates its figures only after a step. Sample for longer, or give the log.")
+    elif not findings and load.shows_queue and status == "unknown":
+        yield html.answer("It did work between the readings, but none of them caught a request, or a queue.")
+        yield html.next_step("Take readings closer together, while it is slow. The latencies below cover the gaps.")
+    elif not findings and load.shows_queue:
         yield html.answer("Neither the KV cache, nor the cap on sequences, nor prefill held requests back for long.")
         yield html.next_step("If it is still slow, see the time to first token and between tokens below.")
     if restarts := load.totals.restarts:
@@ -96,5 +111,5 @@ def findings_section(shown: Shown) -> Iterator[Block]:
     elif not others:
         yield html.answer("No other limit shows.")
     else:
-        yield html.answer(f"{html.counted(len(others), 'more finding')}.", status="warn")
+        yield html.answer(f"Yes, {html.counted(len(others), 'more thing')}.", status="warn")
         yield from (html.finding_card(finding, shown.judged.launch) for finding in others)
