@@ -32,6 +32,7 @@ TRACEBACK = [
 
 class Measure(NamedTuple):
     seconds: float
+    processor_seconds: float  # on all cores together
     megabytes: float
     output: bytes
 
@@ -45,7 +46,8 @@ def measure(command: list[str], piped: Path | None = None) -> Measure:
         output = child.stdout.read()
         usage = os.wait4(child.pid, 0)[2]
         seconds = time.perf_counter() - start
-    return Measure(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), output)
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return Measure(seconds, usage.ru_utime + usage.ru_stime, megabytes, output)
 
 
 def write_tracebacks(path: Path, megabytes: int) -> None:
@@ -67,12 +69,14 @@ def row(kind: str, log: Path, rounds: int) -> str:
     # In turns, so that a busy moment does not fall on one program alone. The first round only warms the cache.
     taken = [{name: measure(*run) for name, run in runs.items()} for _ in range(rounds + 1)][1:]
     seconds = {name: statistics.median(each[name].seconds for each in taken) for name in runs}
+    work = {name: statistics.median(each[name].processor_seconds for each in taken) for name in runs}
     peak = {name: max(each[name].megabytes for each in taken) for name in runs}
     causes = {json.loads(each[name].output)["cause"] for each in taken for name in ("file", "pipe")}
     cells = [
         f"{kind}, {log.stat().st_size / 1e6:,.0f} MB",
         *(f"{seconds[name]:.2f} s" if name in runs else "not installed" for name in ("grep", "rg", "file")),
         f"{seconds['file'] / seconds['grep']:.1f}",
+        f"{work['grep']:.2f} s, {work['file']:.2f} s",
         f"{peak['file']:.0f} MB",
         f"{seconds['pipe']:.2f} s, {peak['pipe']:.0f} MB",
         ", ".join(f"`{cause}`" for cause in causes),
@@ -88,7 +92,8 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="where the logs are written; they are removed afterwards")
     options = parser.parse_args()
 
-    print("| Log | grep | ripgrep | vdiag | vdiag / grep | Peak memory | From a pipe | Cause |\n" + "|---" * 8 + "|")
+    print("| Log | grep | ripgrep | vdiag | Ratio | CPU time: grep, vdiag | Peak memory | From a pipe | Cause |")
+    print("|---" * 9 + "|")
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         log = Path(folder, "server.log")
         for megabytes in options.megabytes:

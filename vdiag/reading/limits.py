@@ -18,5 +18,5 @@ WRAPPER_LAYERS = 8
 COMPRESSION_LAYERS = 2
 
 # Unpacking stops once it is past both: logs shrink 10 to 50 times, and only a bomb 1,000 times.
-UNPACKED_BYTES = 1024 * MIB
+UNPACKED_BYTES = 512 * MIB
 UNPACKED_RATIO = 500
