@@ -36,7 +36,9 @@ def measure(commands: list[list[str]], folder: str) -> tuple[float, float]:
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     started, cpu = time.perf_counter(), cpu_seconds()
     for command in commands:
-        subprocess.run([sys.executable, *command], cwd=folder, env=environment, check=True, capture_output=True)
+        done = subprocess.run([sys.executable, *command], cwd=folder, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr)
     return time.perf_counter() - started, cpu_seconds() - cpu
 
 

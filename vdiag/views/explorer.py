@@ -111,7 +111,9 @@ def _explorer(lines: Sequence[Line], verdict: Verdict, shown: RunVerdict) -> tup
         rows.append((*where, html.clip(line.text, MAX_CHARACTERS), *facets, *folding, cited.get(line, [])))
     data = json.dumps({"files": list(files), "rows": rows}, separators=(",", ":"))
     filters = _filters([records[lines[at]] for at in kept if lines[at] in records], shown)
-    listing = html.tag("div", class_="vd-log", tabindex="0", style=html.gutter(lines))
+    # Where no script runs, as in a notebook that papermill saved, the log's end stands in.
+    ending = html.log_lines(html.shortened(line, 200) for line in lines[-_CONTEXT:])
+    listing = html.tag("div", ending, class_="vd-log", tabindex="0", style=html.gutter(lines))
     return html.tag("div", filters, listing, class_="vd-explorer", data_log=data), len(kept)
 
 

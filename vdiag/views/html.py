@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from functools import cache
 from importlib.resources import files
+from pathlib import PurePath
 from urllib.parse import urlsplit
 
 from markupsafe import Markup
@@ -183,11 +184,12 @@ def gutter(lines: Iterable[Line]) -> str:
 def log_lines(lines: Iterable[Line], marked: Iterable[Line] = (), gaps: bool = False) -> Markup:
     """Numbered lines of evidence. Files are named where there are several, and `gaps` shows where lines are skipped."""
     shown, highlighted = list(lines)[:MAX_ROWS], set(marked)
-    several_files = len({line.file for line in shown}) > 1
+    paths = {line.file for line in shown}
+    several_files, names_differ = len(paths) > 1, len({PurePath(path).name for path in paths}) == len(paths)
     rows: list[Markup] = []
     for before, line in zip([None, *shown], shown, strict=False):
         if several_files and (before is None or before.file != line.file):
-            rows.append(tag("div", line.file, class_="vd-gap"))
+            rows.append(tag("div", PurePath(line.file).name if names_differ else line.file, class_="vd-gap"))
         elif gaps and before and before.number and line.number and line.number > before.number + 1:
             rows.append(tag("div", "⋯", class_="vd-gap"))
         kind = "vd-line vd-marked" if line in highlighted else "vd-line"

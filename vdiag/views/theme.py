@@ -101,7 +101,7 @@ def figure(*, x: str = "", y: str = "", height: int = 300, **layout: Any) -> Fig
     """An empty figure in the house style. `x` and `y` are the axes' titles, with their units."""
     from plotly.graph_objects import Figure
 
-    axis = {"gridcolor": GRID, "linecolor": GRID, "zerolinecolor": GRID, "automargin": True}
+    axis = {"gridcolor": GRID, "linecolor": GRID, "zerolinecolor": GRID, "automargin": True, "ticklabelstandoff": 4}
     style = {
         "height": height,
         "paper_bgcolor": "rgba(0,0,0,0)",

@@ -23,7 +23,7 @@ function startExplorer(root) {
     file: log.files[file], line, text, process, level, phase, kind, times, findings, lower: text.toLowerCase(),
   }));
   const field = (name) => root.querySelector(`[name="${name}"]`);
-  const list = root.querySelector(".vd-log");
+  const list = root.querySelector(":scope > .vd-log");
 
   function matching() {
     const [process, level, phase, finding] = ["process", "level", "phase", "finding"].map((name) => field(name).value);
