@@ -9,7 +9,8 @@ from vdiag.facts.lines import value_of
 from vdiag.facts.machine import Gpu
 from vdiag.facts.units import GIB, size_text
 from vdiag.rules.device_driver import visibility_fixes
-from vdiag.rules.device_selection import order_fix, selector_fixes
+from vdiag.rules.device_order import order_fix
+from vdiag.rules.device_selection import selector_fixes
 from vdiag.rules.foresight.check import GPU_LIST, Clear, Found, Lacks, Result, check
 from vdiag.rules.foresight.prospect import Prospect
 from vdiag.rules.foresight.selection import IDLE, capability_of, entries, in_use, kind, size_of
