@@ -6,6 +6,7 @@ from importlib import import_module
 from vdiag.rules.rule import Rule
 
 CAUSE_FAMILIES = (
+    "device_order",
     "device_selection",
     "device_driver",
     "host_resources",
@@ -16,6 +17,7 @@ CAUSE_FAMILIES = (
     "model_support",
     "install",
     "kernel",
+    "kernel_faults",
     "config",
     "arguments",
     "distributed",

@@ -7,8 +7,7 @@ from datetime import datetime, timedelta
 
 from vdiag.facts.lines import Line
 from vdiag.facts.run import Record
-
-YEAR = 2000  # vLLM logs none, and a leap year holds every date
+from vdiag.reading.stamps import YEAR_WHEN_UNSTATED
 
 # (Worker_TP0 pid=183)   (VllmWorker rank=0 pid=217)   (RayWorkerWrapper pid=9, ip=10.0.0.2)   (pid=9)   (raylet)
 PROCESS = re.compile(
@@ -90,7 +89,9 @@ def _time(parts: dict[str, str]) -> datetime | None:
     if not parts.get("month"):
         return None
     try:
-        return datetime(YEAR, *map(int, (parts[name] for name in ("month", "day", "hour", "minute", "second"))))  # type: ignore[arg-type]
+        return datetime(
+            YEAR_WHEN_UNSTATED, *map(int, (parts[name] for name in ("month", "day", "hour", "minute", "second")))
+        )  # type: ignore[arg-type]
     except ValueError:
         return None
 
@@ -98,14 +99,14 @@ def _time(parts: dict[str, str]) -> datetime | None:
 def split_records(lines: Iterable[Line]) -> list[Record]:
     """Records in order. A line with only a wrapper's time gets it on vLLM's clock, which may be in another zone."""
     records: list[Record] = []
-    year, latest, offset = YEAR, None, None
+    year, latest, offset = YEAR_WHEN_UNSTATED, None, None
     for line in lines:
         record = split_record(line)
         if record.time is not None:
             if latest is not None and latest.month == 12 and record.time.month == 1:
                 year += 1
             latest = record.time
-            if year != YEAR and (latest.month, latest.day) != (2, 29):
+            if year != YEAR_WHEN_UNSTATED and (latest.month, latest.day) != (2, 29):
                 record = record._replace(time=latest.replace(year=year))
             if line.stamp is not None and record.time is not None:
                 offset = timedelta(minutes=15 * round((record.time - line.stamp) / timedelta(minutes=15)))
