@@ -98,6 +98,7 @@ def test_engines_are_added_up_for_requests_and_drawn_apart_for_the_cache(investi
     case = investigate("".join(page(1, 0, 0.25, at=at) + page(40, 12, 0.75, engine=1) for at in (0, 9)))
 
     assert trace(shown(case, "queue"), "Running") == [41, 41]
+    assert "Engine 1 40 12 75% At the cap" in shown(case, "queue").text
     assert trace(shown(case, "cache"), "Engine 1") == [75, 75]
 
 

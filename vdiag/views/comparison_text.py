@@ -50,7 +50,7 @@ def summary(comparison: Comparison) -> str:
         )
     first = changes[0]
     if first.relevance not in ("likely", "possible") or first.good is None or first.bad is None:
-        return "None of the changes is a known reason for this difference."
+        return "None of the changes is a known reason for this difference. The load or the model's files may differ."
     lead = "The likeliest reason" if first.relevance == "likely" else "A possible reason"
     return f"{lead}: {label(first)} went from {_short(first.good.text, 100)} to {_short(first.bad.text, 100)}."
 

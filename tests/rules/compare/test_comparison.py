@@ -155,6 +155,13 @@ def test_a_change_that_helps_is_not_blamed_although_the_error_names_it(compare):
     assert result["undo"]["command"] == "vllm serve org/model --gpu-memory-utilization 0.95 --max-model-len 4096"
 
 
+def test_a_refused_flag_is_a_change_only_if_the_good_run_lacked_it(compare):
+    refusal = "usage: vllm [-h]\nvllm: error: unrecognized arguments: --swap-space 8\n"
+
+    assert ranks(compare(log(), refusal)) == [("swap_space", "likely")]
+    assert ranks(compare(log(version="0.11.0", swap_space=8), refusal)) == []
+
+
 def test_the_ledger_confirms_a_suspect():
     result = vdiag.compare(bundled("data") / "upgrade-before.log", bundled("data") / "upgrade-after.log").to_dict()
 

@@ -82,7 +82,7 @@ def _undo(row: Row, case: Case) -> Fix | None:
     flag, *keys = row.name.split(".")
     if row.topic == "variable":
         edit = Edit(env={row.name: before})
-    elif row.topic not in ("flag", "default", "setting") or not flags.kind(flag):
+    elif row.topic != "flag" and not (row.topic in ("default", "setting") and flags.kind(flag)):
         return None
     elif before is None and not keys:
         edit = Edit(remove=(flag,))

@@ -1,5 +1,6 @@
 """Flags, defaults and variables. A flag counts as not set only where the whole command is known."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -14,6 +15,8 @@ from vdiag.rules.compare.subject import Subject, names_in, row, stated
 from vdiag.rules.compare.values import agree, flattened, in_effect, plain, text_of
 
 NOT_SET = "not set"
+FLAG = re.compile(r"(?<!\S)--[a-z][\w\-]{0,80}+")  # error: unrecognized arguments: --swap-space 4
+_REFUSED = "unrecognized arguments:"
 # Compared elsewhere, or logged as a copy of the model's name.
 _NOT_SETTINGS = frozenset({"engine", "platform", "gpu_name", "nccl_version", "filesystem", "tokenizer", "config"})
 # Those that are worth naming when only one side states them.
@@ -95,6 +98,12 @@ def setting_rows(good: Subject, bad: Subject) -> Iterator[Row]:
     for name in dict.fromkeys([*one.given, *other.given, *one.effect, *other.effect, *changed_defaults]):
         if name != "config":
             yield from _setting_row(name, one, other)
+    # A launch that dies on its arguments logs none of them, but its error names those that it refused.
+    failure = bad.judged.failure
+    for flag in dict.fromkeys(FLAG.findall(failure.text.partition(_REFUSED)[2][:2000]) if failure else ()):
+        name = flags.name_of(flag)
+        if failure and one.lacks(name) and name not in other.given:
+            yield Row("flag", name, flag, Value(None, NOT_SET), Value(True, "given", failure.record.line), differs=True)
 
 
 def _setting_row(name: str, good: _Settings, bad: _Settings) -> Iterator[Row]:

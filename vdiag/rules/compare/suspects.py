@@ -12,7 +12,7 @@ class Suspects(NamedTuple):
 
 MODEL = Suspects(
     "It changes which model is loaded, or how.",
-    ("model", "revision", "quantization", "load_format", "hf_overrides*", "rope_*", "tokenizer", "dtype", "model_impl"),
+    ("model", "model_impl", "architecture", "revision", "quantization", "dtype", "load_format", "hf_over*", "rope_*"),
 )
 RELEASE = Suspects("Another vLLM has other defaults, kernels and checks.", ("vllm", "image", "engine"))
 LIBRARIES = Suspects(
@@ -50,7 +50,7 @@ LARGER_CACHE = Suspects(
     "It makes vLLM claim more of the GPU.", raised=("gpu_memory_utilization", "kv_cache_memory_bytes")
 )
 LENGTH = Suspects("A longer context needs more of the KV cache.", raised=("max_model_len",))
-TOKEN_SIZE = Suspects("It changes what a token takes of the KV cache.", ("kv_cache_dtype", "mamba_*", "block_size"))
+TOKEN_SIZE = Suspects("It changes what a token takes of the KV cache.", ("kv_cache_dtype", "mamba_*"))
 PEAK = Suspects(
     "It raises the memory that vLLM needs beside the weights and the cache.",
     ("limit_mm_per_prompt*", "mm_processor_kwargs*", "speculative_config*", "PYTORCH*_ALLOC_CONF"),

@@ -56,6 +56,6 @@ def section(draw: Callable[[Shown], Iterator[Block]]) -> Callable[[Verdict, Chos
 def no_data(what: str, shown: Shown) -> Block:
     """The command is given once for each page: at its head if there is nothing at all, or else where it is needed."""
     if not shown.load.moments:
-        return html.note(f"No data: the evidence shows no {what}.")
+        return html.note(f"No data on {what}.")
     how = "Set `url` to sample a running server, or save /metrics pages while it is slow:"
-    return html.missing(f"The evidence shows no {what}.", html.advice(how), COLLECT)
+    return html.missing(f"No data on {what}.", html.advice(how), COLLECT)

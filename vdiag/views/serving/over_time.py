@@ -49,7 +49,7 @@ def _known(values: Sequence[float | None]) -> list[float]:
 def queue_section(shown: Shown) -> Iterator[Block]:
     series = shown.with_figure(lambda each: any(moment.waiting is not None for moment in each.moments))
     if series is None:
-        yield no_data("running or waiting requests", shown)
+        yield no_data("the queue", shown)
         return
     states = shown.load.logged_states if series.source == "log" else shown.load.scraped_states
     waiting = _known(figures.summed(series, lambda moment: moment.waiting))
@@ -73,6 +73,11 @@ def queue_section(shown: Shown) -> Iterator[Block]:
     yield html.next_step("A queue is a symptom. The cache, below, tells whether memory is what it waits for.")
 
 
+def _main_limit(states: Sequence[Judged]) -> str | None:
+    limits = Counter(each.state for each in states if each.state not in ("flowing", "idle"))
+    return figures.STATE_NAMES[limits.most_common(1)[0][0]] if limits else None
+
+
 def _engines_table(states: Sequence[Judged]) -> Block:
     by_engine: dict[str, list[Judged]] = {}
     for each in states:
@@ -83,11 +88,11 @@ def _engines_table(states: Sequence[Judged]) -> Block:
             f"{max(each.moment.running or 0 for each in own):,}",
             f"{max(each.moment.waiting or 0 for each in own):,}",
             f"{max(each.moment.kv_usage or 0 for each in own):.0%}",
-            figures.STATE_NAMES[Counter(each.state for each in own).most_common(1)[0][0]],
+            _main_limit(own),
         )
         for engine, own in by_engine.items()
     ]
-    return html.table(["Engine", "Most running", "Most waiting", "Peak KV use", "Mostly"], rows, numeric=[1, 2, 3])
+    return html.table(["Engine", "Most running", "Most waiting", "Peak KV use", "Main limit"], rows, numeric=[1, 2, 3])
 
 
 @section
@@ -205,7 +210,7 @@ def latency_section(shown: Shown) -> Iterator[Block]:
     series, every = load.metrics, load.totals.latencies
     seen = {name: every[name] for name in _LATENCIES if name in every and every[name].count}
     if not seen:
-        yield no_data("token's latency: no request advanced" if every else "latencies, which only /metrics has", shown)
+        yield no_data("latencies: no request advanced" if every else "latencies, which only /metrics has", shown)
         return
     means = {name: duration_text(histogram.total / histogram.count) for name, histogram in seen.items()}
     parts = [f"{means[name]} {_LATENCIES[name].lower()}" for name in ("first_token", "next_token") if name in means]
