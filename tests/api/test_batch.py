@@ -203,3 +203,10 @@ def test_the_command_shows_progress_and_writes_pages_that_link_up_and_agree_on_a
     assert all((out / link).is_file() for link in links)
     assert f"{first['host']} is silent" in (out / other["report"]).read_text()
     assert not re.findall(rf"gpu-[78]\b|\bacme\b|\balice\b|{tmp_path}", everything_in(out))
+
+
+def test_a_host_that_shares_a_short_name_with_a_user_is_anonymized_too(tmp_path, rendered):
+    rows = run(
+        tmp_path, {"a": failing("RuntimeError: no /home/max/x"), "b": in_journal(ready(), "max")}, anonymize=True
+    )
+    assert [row["host"] for row in rows.values()] == [None, "user1"]

@@ -1,5 +1,6 @@
 """Run a function on the nodes of a Ray cluster that is already up. vdiag never starts one."""
 
+import io
 import logging
 import os
 import socket
@@ -8,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir, contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,13 +23,22 @@ CONNECT_SECONDS = 5
 GREETING_SECONDS = 45  # Ray has to start a Python there, which may lie on NFS
 _MOST_AT_ONCE = 256
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# Ray speaks gRPC, whose server answers this preface and empty settings with a frame of settings.
+_HTTP2_SETTINGS = b"\x04"
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(3) + _HTTP2_SETTINGS + bytes(5)
+_NOT_RAY = "what listens there does not answer as a Ray head (port 6379 by default)"
 
 # Ray reads these when it is imported.
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the working folder to the cluster
 }
-_UNLESS_SET = {"RAY_NUM_REDIS_GET_RETRIES": "2", "RAY_gcs_server_request_timeout_seconds": "20"}
+_UNLESS_SET = {
+    "RAY_NUM_REDIS_GET_RETRIES": "2",
+    "RAY_nums_py_gcs_reconnect_retry": "1",
+    "RAY_py_gcs_connect_timeout_s": "10",
+    "RAY_gcs_server_request_timeout_seconds": "20",
+}
 # Else Ray swaps a loopback address for this host's own, which it finds by opening a socket towards a public one.
 _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
@@ -60,11 +70,13 @@ def connected(address: str) -> Iterator["RayCluster"]:
             return
         if place and (problem := _unreachable(*place)):
             raise InputError(f"cannot reach Ray at {resolved}: {problem}")
-        try:
-            _join(ray, resolved)
-            yield RayCluster(ray)
-        finally:
-            ray.shutdown()
+        # Whatever its settings, Ray prints the cluster's news there, with real host names and into our JSON.
+        with redirect_stdout(io.StringIO()):
+            try:
+                _join(ray, resolved)
+                yield RayCluster(ray)
+            finally:
+                ray.shutdown()
 
 
 def _host_and_port(address: str) -> tuple[str, int]:
@@ -78,12 +90,19 @@ def _host_and_port(address: str) -> tuple[str, int]:
 
 
 def _unreachable(host: str, port: int) -> str | None:
-    """Ray itself retries for minutes."""
+    """Ray itself retries for minutes, also where the port is its dashboard's."""
     try:
-        socket.create_connection((host, port), CONNECT_SECONDS).close()
+        connection = socket.create_connection((host, port), CONNECT_SECONDS)
     except (OSError, UnicodeError) as error:
         return reason(error)
-    return None
+    with connection, suppress(OSError):
+        if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+            return None
+        connection.sendall(_HTTP2_GREETING)
+        with connection.makefile("rb") as answer:
+            if answer.read(4)[3:] == _HTTP2_SETTINGS:
+                return None
+    return _NOT_RAY
 
 
 def _join(ray: Any, address: str) -> None:
@@ -101,7 +120,7 @@ def _join(ray: Any, address: str) -> None:
         elif "No node info found" in str(cause):
             words = "this machine is not one of its nodes; run vdiag on one, or give its ray://HOST:10001 address"
         elif "GCS" in str(cause):
-            words = "what listens there does not answer as a Ray head (port 6379 by default)"
+            words = _NOT_RAY
         elif address == "auto" and isinstance(error, ConnectionError):
             words = "none runs on this machine; give the head's HOST:PORT"
         else:
@@ -210,7 +229,10 @@ class RayCluster:
 
     def _death(self, node: Node) -> str | None:
         """Ray takes many missed heartbeats to call a node dead, but a closed port says so at once."""
-        row = next((row for row in self._ray.nodes() if row["NodeID"] == node.id), None)
+        try:
+            row = next((row for row in self._ray.nodes() if row["NodeID"] == node.id), None)
+        except (self._ray.exceptions.RayError, OSError):
+            return "the cluster's head stopped answering"
         if row is None or not row["Alive"]:
             return _obituary(row or {})
         if not self._ray.util.client.ray.is_connected():  # a client need not have a route to the nodes

@@ -135,11 +135,12 @@ def tallies(rows: Sequence[Row]) -> dict[str, Counter[str]]:
 
 def concentrations(group: Group, fleet: dict[str, Counter[str]]) -> list[Concentration]:
     """The values that set a group apart from the rest of the fleet, whose `tallies` are given. Strongest first."""
-    found = []
+    found: list[Concentration] = []
     for facet, counts in tallies(group.rows).items():
         for value, inside in counts.most_common(1):
             outside, of_outside = fleet[facet][value] - inside, fleet[facet].total() - counts.total()
             is_typical = inside >= max(_FEWEST, _MOST_OF_GROUP * counts.total(), len(group.rows) / 2)
-            if is_typical and of_outside >= _FEWEST and outside <= _FEW_OF_OTHERS * of_outside:
+            is_repeated = any(each.value == value for each in found)  # a folder that is named after its host
+            if is_typical and not is_repeated and of_outside >= _FEWEST and outside <= _FEW_OF_OTHERS * of_outside:
                 found.append(Concentration(facet, value, inside, counts.total(), outside, of_outside))
     return sorted(found, key=lambda each: -each.excess)

@@ -58,7 +58,7 @@ def _diagnosed(fleet: Fleet) -> list[Row]:
 def _standing_out(found: Concentration) -> str:
     place = _PLACES[found.facet].format(short(found.value))
     inside = f"all {found.inside:,}" if found.inside == found.of_inside else f"{found.inside:,} of {found.of_inside:,}"
-    return f"{inside} are {place}, against {found.outside:,} of the {found.of_outside:,} other inputs that state one"
+    return f"{inside} are {place}, against {_share(found.outside, found.of_outside)} of the others"
 
 
 def verdict_section(fleet: Fleet, chosen: Chosen) -> Iterator[Block]:
@@ -284,7 +284,7 @@ def others_section(fleet: Fleet, chosen: Chosen) -> Iterator[Block]:
     if ready := groups.get("ready"):
         again = sum(row.failed_runs > 0 for row in ready)
         after = f", {again:,} of them after failing before." if again else "."
-        yield html.answer(f"{html.counted(len(ready), 'input')} came up{after}", status="good")
+        yield html.answer(f"{html.counted(len(ready), 'input')} came up and had no problem{after}", status="good")
         yield input_list(fleet, ready, most)
     if incomplete := groups.get("incomplete"):
         neither = "neither a failure nor a finished start"

@@ -10,8 +10,8 @@ from vdiag.views import html
 from vdiag.views.fleet_summary import OUTCOME_NAMES
 from vdiag.views.theme import OUTCOME_STATUS, STATUS_COLORS, Status
 
-LISTED_BYTES = 6_000_000  # for the rows of all lists of inputs together
-_ROW_MARKUP = 150  # bytes of tags in a row
+LISTED_BYTES = 6_400_000  # for the rows of all lists of inputs together
+_ROW_MARKUP = 170  # bytes of tags in a row
 _LONGEST_CELL = 160
 
 
@@ -35,9 +35,10 @@ def short(text: str | None) -> str | None:
 
 
 def links(fleet: Fleet, row: Row) -> Markup:
+    """Each opens a new tab, or it would take the place of JupyterLab."""
     targets = (("postmortem", row.report), ("diagnosis", row.diagnosis))
-    made = (html.tag("a", text, href=quote(fleet.base + target)) for text, target in targets if target)
-    return Markup(" ").join(made)
+    made = (html.tag("a", text, href=quote(fleet.base + target), target="_blank") for text, target in targets if target)
+    return Markup(", ").join(made)
 
 
 def _outcome(row: Row) -> str:
@@ -76,15 +77,14 @@ def most_listed(fleet: Fleet, lists: Sequence[Sequence[Row]]) -> int:
 def input_list(fleet: Fleet, rows: Sequence[Row], most: int) -> Markup:
     """Folded in pages, so that thousands draw at once. A browser's search still finds what is folded."""
     listed = rows[:most]
-    pages = []
-    for start in range(0, len(listed), html.MAX_ROWS):
-        page = listed[start : start + html.MAX_ROWS]
-        span = f"Inputs {start + 1:,} to {start + len(page):,} of {len(rows):,}"
-        label = html.counted(len(rows), "input") if len(page) == len(rows) else span
-        pages.append(html.folded(label, _input_table(fleet, page), open_=len(rows) <= 3))
+    pages = [listed[start : start + html.MAX_ROWS] for start in range(0, len(listed), html.MAX_ROWS)]
+    tables = [_input_table(fleet, page) for page in pages]
+    if len(pages) > 1:
+        spans = (f"{short(page[0].file)} to {short(page[-1].file)}" for page in pages)
+        tables = [html.tag("div", *map(html.folded, spans, tables), style="margin-left:18px")]
     if len(listed) < len(rows):
-        pages.append(html.note(f"{len(rows) - len(listed):,} more are left out here for size. summary.csv has all."))
-    return html.join(pages)
+        tables.append(html.note(f"{len(rows) - len(listed):,} more are left out here for size. summary.csv has all."))
+    return html.folded(html.counted(len(rows), "input"), *tables, open_=len(rows) <= 3)
 
 
 def _input_table(fleet: Fleet, rows: Sequence[Row]) -> Markup:

@@ -96,3 +96,14 @@ def test_a_newer_format_is_refused_for_reading_and_for_writing(tmp_path):
 def test_two_batches_cannot_write_to_one_folder(tmp_path):
     with opened(tmp_path), pytest.raises(InputError, match="another batch"):
         save(tmp_path, {})
+
+
+def test_a_ledger_of_format_1_opens_in_every_release(tmp_path):
+    header = (
+        '{"vdiag_batch": 1, "anonymized": false, "notes": [], "rows": [{"file": "a", "outcome": "ready", "runs": 1}]}'
+    )
+    entry = '["summary.csv", "2d711642b726b04401627ca9fbac32f5", ""]'
+    write(tmp_path, {LEDGER: f"{header}\n{entry}\n", "summary.csv": "x"})
+
+    assert read_batch(tmp_path)[0].rows == (Row("a", "ready", runs=1),)
+    assert save(tmp_path, {"summary.csv": "y"}) == ["summary.csv"]

@@ -132,7 +132,7 @@ def diagnose_input(task: Task) -> Diagnosed:
     diagnosis = diagnose(_input(task), anonymize=task.aliases is not None)
     host = _host(task, diagnosis.verdict)
     if host and task.aliases is not None:
-        host = task.aliases.hosts.get(host) or anonymized(host)
+        host = task.aliases.hosts.get(host) or task.aliases.users.get(host) or anonymized(host)
     text = json.dumps(diagnosis.to_dict(), indent=2) + "\n"
     digest = _digest(task, diagnosis.verdict) if task.wants_digest else ""
     return Diagnosed(summarise(task.name, diagnosis.verdict, host), text, digest)
