@@ -16,6 +16,7 @@ import vdiag
 from tests.api.fleet.logs import cut_off, failing, in_journal, ready, write
 from vdiag.api.fleet import survey, work
 from vdiag.api.fleet.survey import Crew
+from vdiag.knowledge.bundled import bundled
 
 RECORDING = Path(__file__).parents[1] / "stored/format-1/recording"
 SECRET = "hf_" + "Zq7" * 12
@@ -75,10 +76,18 @@ def test_a_bad_file_is_a_row_with_its_reason(tmp_path, rendered):
     assert len(list(tmp_path.glob("out/diagnoses/*"))) == 2
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_log_saved_on_windows_gives_the_same_row(tmp_path, rendered, encoding):
+def test_a_run_that_came_up_degraded_carries_its_advice(tmp_path, rendered):
+    row = run(tmp_path, {"a": (bundled("data") / "small-kv-cache.log").read_bytes()})["a"]
+    advice = [finding["id"] for finding in vdiag.diagnose(tmp_path / "logs/a").findings]
+
+    assert (row["outcome"], row["cause"], row["advice"].split()) == ("ready", None, advice)
+    assert "There is advice for 1" in vdiag.investigate("fleet", tmp_path / "out").others._repr_html_()
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
+def test_a_log_gives_the_same_row_however_it_was_saved(tmp_path, rendered, encoding, newline):
     text = in_journal(failing(), "gpu-7")
-    rows = run(tmp_path, {"clean": text, "saved": text.replace("\n", "\r\n").encode(encoding)})
+    rows = run(tmp_path, {"clean": text, "saved": text.replace("\n", newline).encode(encoding)})
 
     assert rows["clean"]["host"] == "gpu-7"
     assert {key for key in rows["clean"] if rows["clean"][key] != rows["saved"][key]} == {"file", "diagnosis"}

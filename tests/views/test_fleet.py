@@ -41,7 +41,7 @@ def test_the_verdict_leads_with_the_commonest_cause_and_where_it_keeps_to():
 
     assert text.startswith("4 of 8 diagnosed inputs failed")
     assert "in 3 of 4 failures: Title of host.disk_full" in text
-    assert "all 3 are on host gpu-7, against 0% of the others" in text
+    assert "all 3 are on host gpu-7, against 0% of 5 others" in text
     assert "gpu-7 3 3 100% host.disk_full (3) gpu-1 1 1 100% host.port_in_use (1) gpu-2 4 0 0%" in words(page(rows))
 
 

@@ -1,23 +1,16 @@
-"""`vdiag batch`."""
-
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 
-def command(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder that holds the logs and recorded folders.")],
-    output: Annotated[str, typer.Option("-o", "--output", metavar="OUT_DIR", help="The folder to write.")],
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="How many inputs to work on at once.  [default: all usable cores]")
-    ] = None,
-    reports: Annotated[bool, typer.Option("--reports", help="Render a postmortem for each input too.")] = False,
-    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the work over a Ray cluster.")] = None,
-    anonymize: Annotated[
-        bool, typer.Option("--anonymize", help="Replace file names, user names, host names and addresses.")
-    ] = False,
-) -> None:
+@click.command()
+@click.argument("folder", metavar="DIR")
+@click.option("-o", "--output", required=True, metavar="OUT_DIR", help="The folder to write.")
+@click.option("--jobs", type=int, metavar="N", help="How many inputs to work on at once.  [default: all usable cores]")
+@click.option("--reports", is_flag=True, help="Render a postmortem for each input too.")
+@click.option("--ray", metavar="ADDRESS", help="Spread the work over a Ray cluster.")
+@click.option("--anonymize", is_flag=True, help="Replace file names, user names, host names and addresses.")
+def command(folder: str, output: str, jobs: int | None, reports: bool, ray: str | None, anonymize: bool) -> None:
     """Diagnose every log under a folder, and say what is failing across them."""
     from vdiag.api.batch import batch
 

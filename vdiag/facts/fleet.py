@@ -19,6 +19,7 @@ class Row:
     phase: Phase | None = None
     exception: str | None = None  # normalised
     fix: str | None = None
+    advice: str | None = None  # the ids, with spaces between
     runs: int = 0
     failed_runs: int = 0
     vllm_version: str | None = None

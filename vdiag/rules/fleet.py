@@ -83,6 +83,7 @@ def summarise(file: str, verdict: Verdict, host: str | None) -> Row:
         phase=run.phase,
         exception=_exception(run),
         fix=fix.summary[:LONGEST_TEXT] if fix else None,
+        advice=" ".join(each.id for each in run.findings if each.role == "advice") or None,
         runs=sum(each.first is not None for each in verdict.runs),
         failed_runs=sum(each.outcome in ("failed", "stalled") for each in verdict.runs),
         vllm_version=run.headline.vllm_version,

@@ -58,7 +58,7 @@ def _diagnosed(fleet: Fleet) -> list[Row]:
 def _standing_out(found: Concentration) -> str:
     place = _PLACES[found.facet].format(short(found.value))
     inside = f"all {found.inside:,}" if found.inside == found.of_inside else f"{found.inside:,} of {found.of_inside:,}"
-    return f"{inside} are {place}, against {_share(found.outside, found.of_outside)} of the others"
+    return f"{inside} are {place}, against {_share(found.outside, found.of_outside)} of {found.of_outside:,} others"
 
 
 def verdict_section(fleet: Fleet, chosen: Chosen) -> Iterator[Block]:
@@ -283,8 +283,13 @@ def others_section(fleet: Fleet, chosen: Chosen) -> Iterator[Block]:
     most = _most_listed(fleet)
     if ready := groups.get("ready"):
         again = sum(row.failed_runs > 0 for row in ready)
-        after = f", {again:,} of them after failing before." if again else "."
-        yield html.answer(f"{html.counted(len(ready), 'input')} came up and had no problem{after}", status="good")
+        advised = sum(row.advice is not None for row in ready)
+        yield html.answer(
+            f"{html.counted(len(ready), 'input')} came up and did not crash.",
+            f" {again:,} had failed before." if again else "",
+            f" There is advice for {advised:,}." if advised else "",
+            status="warn" if advised else "good",
+        )
         yield input_list(fleet, ready, most)
     if incomplete := groups.get("incomplete"):
         neither = "neither a failure nor a finished start"

@@ -12,7 +12,7 @@ from vdiag.rules.catalogue import all_rules
 from vdiag.rules.fleet import Group, by_cause, by_exception, grouped
 
 COLUMNS = (
-    *("file", "outcome", "cause", "confidence", "title", "phase", "exception", "fix", "runs", "failed_runs"),
+    *("file", "outcome", "cause", "confidence", "title", "phase", "exception", "fix", "advice", "runs", "failed_runs"),
     *("vllm_version", "gpu", "model", "host", "diagnosis", "report", "problem"),
 )
 OUTCOME_NAMES = {

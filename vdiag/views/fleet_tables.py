@@ -54,6 +54,7 @@ def _cells(row: Row) -> dict[str, str | None]:
         "GPU": short(row.gpu),
         "Model": short(row.model),
         "Host": short(row.host),
+        "Advice": short(row.advice),
     }
 
 

@@ -108,7 +108,8 @@ def _host(task: Task, verdict: Verdict) -> str | None:
     heads = []
     for name in task.files:
         with suppress(InputError), closing(blocks_of(Source(name, Path(name)), [])) as blocks:
-            heads.append(next(blocks, b"")[:_HEAD_BYTES].decode(errors="replace").rpartition("\n")[0])
+            head = next(blocks, b"")[:_HEAD_BYTES].decode(errors="replace")
+            heads.append(head.replace("\r", "\n").rpartition("\n")[0])  # a last line can be cut within a name
     host = host_name([*(head.lstrip("\ufeff") for head in heads), *(line.text for line in verdict.incident.lines)])
     return host and redact(host)
 
