@@ -126,3 +126,14 @@ def test_a_newer_or_damaged_diagnosis_gets_a_clear_message(cli, saved, change, m
     code, _, err = cli("diagnose", saved(json.dumps(json.loads(STORED.read_text("utf-8")) | change), "d.json"))
     assert code == 2
     assert message in err
+
+
+def test_a_refusal_does_not_echo_a_password(cli):
+    code, _, err = cli("diagnose", "https://me:hunter2pw@logs.example/run.log")
+    assert (code, "hunter2pw" in err) == (2, False)
+
+
+def test_bad_usage_is_one_line(cli):
+    code, _, err = cli("diagnose", WRONG_GPU, "--jsn")
+    assert (code, err.count("\n")) == (2, 1)
+    assert "--jsn" in err

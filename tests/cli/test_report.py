@@ -28,7 +28,7 @@ def copy_with(tmp_path, *cells):
         ([], "name the evidence"),
         ([LOG, "--notebook", "nothing"], "no notebook nothing"),
         ([LOG, "-p", "comand", "vllm serve m"], "no parameter 'comand'"),
-        ([LOG, "-p", "command"], "-p NAME VALUE"),
+        ([LOG, "-p", "command"], "'-p' requires 2 arguments"),
     ],
 )
 def test_a_bad_request_is_one_line_and_writes_nothing(cli, tmp_path, arguments, reason):

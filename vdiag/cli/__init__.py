@@ -1,62 +1,57 @@
-"""The `vdiag` command. Each verb is a module here with one typer function, `command`."""
+"""The `vdiag` command. Each verb is a module here with one click command, `command`."""
 
-import os
+import gc
 import sys
 from importlib import import_module
+from typing import NoReturn
 
-import typer
+import click
 
 from vdiag.facts.errors import InputError
 from vdiag.facts.release import VERSION
 
-VERBS: tuple[str, ...] = (
-    "diagnose",
-    "report",
-    "plan",
-    "probe",
-    "preflight",
-    "record",
-    "compare",
-    "batch",
-    "explain",
-    "lab",
-)
+VERBS = ("diagnose", "report", "lab", "plan", "preflight", "probe", "record", "compare", "batch", "explain")
+INTERRUPTED = 130
 
 
-def _root(
-    context: typer.Context, version: bool = typer.Option(False, "--version", help="Print vdiag's version.")
-) -> None:
+class Verbs(click.Group):
+    """Imports only the verb that runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"vdiag.cli.{cmd_name}").command if cmd_name in VERBS else None
+
+
+@click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 110})
+@click.version_option(VERSION, message="vdiag %(version)s")
+def root() -> None:
     """Why a vLLM launch failed, what to change, and whether the next one will work."""
-    if context.invoked_subcommand is None:
-        print(f"vdiag {VERSION}" if version else context.get_help())
-        raise typer.Exit(0 if version else 2)
 
 
-def build(verbs: tuple[str, ...] = VERBS) -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback(invoke_without_command=True)(_root)
-    for verb in verbs:
-        module = import_module(f"vdiag.cli.{verb}")
-        app.command(verb, cls=getattr(module, "Parser", None))(module.command)
-    return app
+def _refuse(message: str) -> NoReturn:
+    from vdiag.reading.redact import redact  # a message can echo an argument, and that can hold a password
+
+    print(f"vdiag: {' '.join(redact(message).split())}", file=sys.stderr)
+    sys.exit(2)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    named = tuple(verb for verb in VERBS if verb in arguments[:1])
+def main(arguments: list[str] | None = None) -> NoReturn:
+    if arguments is None:
+        # Loading the rules makes many objects and no garbage, and collecting meanwhile costs a tenth of a verdict.
+        gc.set_threshold(200_000)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # a log can hold characters that the terminal's encoding lacks
     try:
-        build(named or VERBS)(arguments, prog_name="vdiag")
-    except InputError as error:
-        print(f"vdiag: {' '.join(str(error).split())}", file=sys.stderr)
+        sys.exit(root.main(arguments, prog_name="vdiag", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
         sys.exit(2)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+    except click.UsageError as error:
+        _refuse(f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'vdiag'} --help`.")
+    except InputError as error:
+        _refuse(str(error))
+    except click.Abort:
+        sys.exit(INTERRUPTED)

@@ -1,22 +1,21 @@
 import json
-from typing import Annotated
 
-import typer
+import click
 
+from vdiag.cli.options import ANONYMIZE, JSON
 from vdiag.cli.terminal import terminal_style
 
-_KINDS = "a log, a folder, a snapshot or a saved diagnosis"
 
+@click.command()
+@click.argument("good", metavar="GOOD")
+@click.argument("bad", metavar="BAD")
+@JSON
+@ANONYMIZE
+def command(good: str, bad: str, as_json: bool, anonymize: bool) -> None:
+    """Say what changed between two runs, the likeliest reason first.
 
-def command(
-    good: Annotated[str, typer.Argument(metavar="GOOD", help=f"The run that worked: {_KINDS}.")],
-    bad: Annotated[str, typer.Argument(metavar="BAD", help="The run that does not.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    anonymize: Annotated[
-        bool, typer.Option("--anonymize", help="Replace user names, host names and addresses.")
-    ] = False,
-) -> None:
-    """Say what changed between two runs, the likeliest reason first."""
+    Each is a log, a folder, a snapshot or a saved diagnosis.
+    """
     from vdiag.api.compare import compare
     from vdiag.views.comparison_text import comparison_text
 

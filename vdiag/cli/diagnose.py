@@ -1,28 +1,26 @@
 import json
-from typing import Annotated
+import sys
 
-import typer
+import click
 
+from vdiag.cli.options import ANONYMIZE, JSON
 from vdiag.cli.terminal import terminal_style
 from vdiag.facts.errors import InputError
 
 EXIT_CODES = {"ready": 0, "failed": 1, "stalled": 1, "incomplete": 3}
 
 
-def command(
-    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, folders, or - for standard input.")],
-    launch: Annotated[
-        str | None, typer.Option("--command", metavar="TEXT", help="The launch command, if no input holds it.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, ready to post as an issue.")] = False,
-    anonymize: Annotated[
-        bool, typer.Option("--anonymize", help="Replace user names, host names and addresses.")
-    ] = False,
-) -> None:
+@click.command()
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option("--command", "launch", metavar="TEXT", help="The launch command, if no input holds it.")
+@JSON
+@click.option("--markdown", is_flag=True, help="Print Markdown, ready to post as an issue.")
+@ANONYMIZE
+def command(inputs: tuple[str, ...], launch: str | None, as_json: bool, markdown: bool, anonymize: bool) -> None:
     """Say why a launch failed, and what to change.
 
-    Exits with 0 for ready, 1 for failed or stalled, 3 for incomplete, and 2 for unusable input.
+    INPUT is a file, a folder, or - for standard input. Exits with 0 for ready, 1 for failed or stalled,
+    3 for incomplete, and 2 for unusable input.
     """
     if as_json and markdown:
         raise InputError("give --json or --markdown, not both")
@@ -34,4 +32,4 @@ def command(
         print(json.dumps(diagnosis.to_dict(), indent=2))
     else:
         print(diagnosis.to_markdown() if markdown else verdict_text(diagnosis.verdict, *terminal_style()))
-    raise typer.Exit(EXIT_CODES[diagnosis.outcome])
+    sys.exit(EXIT_CODES[diagnosis.outcome])

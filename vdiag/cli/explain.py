@@ -1,11 +1,9 @@
-from typing import Annotated
-
-import typer
+import click
 
 
-def command(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A cause id, such as device.wrong_gpu.")] = None,
-) -> None:
+@click.command()
+@click.argument("id", required=False, metavar="[ID]")
+def command(id: str | None) -> None:
     """Explain a cause id, or list them all."""
     from vdiag.api.explain import explain
 

@@ -1,16 +1,10 @@
-"""`vdiag lab`."""
-
-from typing import Annotated
-
-import typer
+import click
 
 
-def command(
-    inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="[INPUT]...", help="Files, folders, or - for standard input.")
-    ] = None,
-) -> None:
+@click.command()
+@click.argument("inputs", nargs=-1, metavar="[INPUT]...")
+def command(inputs: tuple[str, ...]) -> None:
     """Copy the notebooks to ./vdiag-notebooks and open the postmortem in JupyterLab."""
     from vdiag.api.lab import lab
 
-    lab(*inputs or ())
+    lab(*inputs)

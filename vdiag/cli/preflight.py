@@ -1,33 +1,28 @@
-"""`vdiag preflight`."""
+import sys
 
-from typing import Annotated
+import click
 
-import typer
-
+from vdiag.cli.options import ANONYMIZE, JSON
 from vdiag.cli.terminal import terminal_style
 
 
+@click.command()
+@click.argument("words", nargs=-1, metavar="-- [VAR=VALUE]... vllm serve ...")
+@click.option(
+    "--machine",
+    multiple=True,
+    metavar="FILE",
+    help="A snapshot, or nvidia-smi or collect_env output.  [default: probe this one]",
+)
+@click.option("--vllm-version", metavar="V", help="[default: the machine's or the image's, else the newest known]")
+@JSON
+@ANONYMIZE
 def command(
-    words: Annotated[
-        list[str] | None, typer.Argument(metavar="-- [VAR=VALUE]... vllm serve ...", help="The launch to check.")
-    ] = None,
-    machine: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="FILE", help="A snapshot, or nvidia-smi or collect_env output.  [default: probe this one]"
-        ),
-    ] = None,
-    vllm_version: Annotated[
-        str | None, typer.Option(metavar="V", help="[default: the machine's or the image's, else the newest known]")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    anonymize: Annotated[
-        bool, typer.Option("--anonymize", help="Replace user names, host names and addresses.")
-    ] = False,
+    words: tuple[str, ...], machine: tuple[str, ...], vllm_version: str | None, as_json: bool, anonymize: bool
 ) -> None:
     """Check a launch before it runs. Exits with 1 if it will not work."""
     from vdiag.api.preflight import preflight
 
-    result = preflight(words or [], machine=machine or [], vllm_version=vllm_version, anonymize=anonymize)
+    result = preflight(words, machine=machine, vllm_version=vllm_version, anonymize=anonymize)
     print(result.to_json() if as_json else result.to_text(*terminal_style()))
-    raise typer.Exit(1 if result.cause else 0)
+    sys.exit(1 if result.cause else 0)

@@ -1,30 +1,20 @@
-"""`vdiag probe`."""
-
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
+
+from vdiag.cli.options import ANONYMIZE
 
 
-def command(
-    python: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PATH", help="The Python that runs vLLM.  [default: the one behind `vllm`, else this one]"
-        ),
-    ] = None,
-    output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="SNAPSHOT.json", help="Save the snapshot.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the snapshot in place of the summary.")] = False,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Probe every node of a Ray cluster, and name the odd one out.")
-    ] = None,
-    anonymize: Annotated[
-        bool, typer.Option("--anonymize", help="Replace user names, host names and addresses.")
-    ] = False,
-) -> None:
+@click.command()
+@click.option(
+    "--python", metavar="PATH", help="The Python that runs vLLM.  [default: the one behind `vllm`, else this one]"
+)
+@click.option("-o", "--output", type=Path, metavar="SNAPSHOT.json", help="Save the snapshot.")
+@click.option("--json", "as_json", is_flag=True, help="Print the snapshot in place of the summary.")
+@click.option("--ray", metavar="ADDRESS", help="Probe every node of a Ray cluster, and name the odd one out.")
+@ANONYMIZE
+def command(python: str | None, output: Path | None, as_json: bool, ray: str | None, anonymize: bool) -> None:
     """Read this machine's GPUs, CUDA, install and host. Needs no root, and changes nothing."""
     from vdiag.api.probe import probe
     from vdiag.reports.output import check_writable

@@ -1,24 +1,19 @@
-"""`vdiag record`."""
-
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 
-def command(
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to record into.")],
-    words: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", help="The launch.")] = None,
-    anonymize: Annotated[
-        bool, typer.Option("--anonymize", help="Replace user names, host names and addresses in what is saved.")
-    ] = False,
-) -> None:
+@click.command()
+@click.option("-o", "--output", required=True, type=Path, metavar="DIR", help="The folder to record into.")
+@click.argument("words", nargs=-1, metavar="-- COMMAND...")
+@click.option("--anonymize", is_flag=True, help="Replace user names, host names and addresses in what is saved.")
+def command(output: Path, words: tuple[str, ...], anonymize: bool) -> None:
     """Run a launch, and save its log, the machine, memory over time and how it ended."""
     from vdiag.api.record import record
 
-    recorded = record(words or [], output=output, anonymize=anonymize)
+    recorded = record(words, output=output, anonymize=anonymize)
     with suppress(Exception, KeyboardInterrupt):  # the command's exit code is passed on, whatever happens here
         diagnosis = recorded.diagnose()
         outcome = diagnosis.verdict.last.outcome
@@ -27,4 +22,4 @@ def command(
             print(f"\n{diagnosis}", file=sys.stderr)
     with suppress(OSError):
         print(f"vdiag: the recording is in {output}", file=sys.stderr)
-    raise typer.Exit(recorded.exit_code)
+    sys.exit(recorded.exit_code)
