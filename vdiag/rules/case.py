@@ -23,6 +23,7 @@ from vdiag.memory.ledger import from_log
 from vdiag.parsers.vllm_log.statements import Statements
 
 if TYPE_CHECKING:
+    from vdiag.memory.levers import Lever
     from vdiag.memory.situation import Situation
 
 IMAGE_VERSION = re.compile(
@@ -206,6 +207,10 @@ class Case:
         from vdiag.memory.situation import situation  # the planner loads only for the rules that need it
 
         return situation(self.run, self.launch, self.machine, self.version)
+
+    @cached_property
+    def levers(self) -> tuple["Lever", ...]:
+        return self.situation.levers()
 
     @cached_property
     def statements(self) -> Statements:

@@ -78,7 +78,7 @@ def _keeping_the_length(case: Case) -> list[Fix | None]:
                 check=fixes.STARTS,
             )
         )
-    if case.situation.levers():
+    if case.levers:
         return [*choices, *fixes.levers_that_fit(case)]
     # Without the planner's figures, FP8 is offered only where even its smallest gain, 1.5 times, is enough.
     is_quantised = "fp" in str(case.setting("kv_cache_dtype")) or case.setting("platform") == "cpu"
@@ -104,7 +104,7 @@ def _more_room(case: Case) -> list[Fix | None]:
                 check=fixes.STARTS,
             )
     encoder = fixes.less_multimodal(case) if case.memory.encoder_modality else None
-    if raised is None and case.situation.levers() and not fixes.levers_that_fit(case):
+    if raised is None and case.levers and not fixes.levers_that_fit(case):
         return [fixes.more_gpus(case), encoder, fixes.smaller_batch(case)]
     return [raised, encoder, fixes.smaller_batch(case), fixes.more_gpus(case)]
 

@@ -20,16 +20,14 @@ def floor_to(value: float, step: float) -> float:
 
 def lever_fix(case: Case, *names: str, check: str = STARTS) -> Fix | None:
     """The planner's best lever among these, with what it gains."""
-    lever = next((lever for lever in case.situation.levers() if lever.name in names), None)
+    lever = next((lever for lever in case.levers if lever.name in names), None)
     return _as_fix(case, lever, check) if lever else None
 
 
 def levers_that_fit(case: Case) -> list[Fix | None]:
     """The single changes after which the launch starts with its whole context, cheapest first."""
     levers = [
-        lever
-        for lever in case.situation.levers()
-        if lever.fits and lever.name not in ("length", "utilization", "tensor_parallel")
+        lever for lever in case.levers if lever.fits and lever.name not in ("length", "utilization", "tensor_parallel")
     ]
     return [
         _as_fix(case, lever, STARTS) for lever in sorted(levers, key=lambda lever: (lever.marginal, lever.price))[:2]

@@ -88,10 +88,9 @@ def split_record(line: Line) -> Record:
 def _time(parts: dict[str, str]) -> datetime | None:
     if not parts.get("month"):
         return None
+    month, day, hour, minute, second = (int(parts[name]) for name in ("month", "day", "hour", "minute", "second"))
     try:
-        return datetime(
-            YEAR_WHEN_UNSTATED, *map(int, (parts[name] for name in ("month", "day", "hour", "minute", "second")))
-        )  # type: ignore[arg-type]
+        return datetime(YEAR_WHEN_UNSTATED, month, day, hour, minute, second)
     except ValueError:
         return None
 
