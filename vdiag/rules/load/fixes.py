@@ -70,7 +70,7 @@ def larger_cache(case: Case, load: Load, need: Demand | None) -> list[Fix | None
         size = math.ceil(fixed * (factor or 1.5) / FULL / MIB) * MIB
         summary = f"Raise --kv-cache-memory-bytes from {size_text(fixed)} to {size_text(size)}, if that much is free"
         fixes.append(case.fix(summary, set={"kv_cache_memory_bytes": size}, check=RELIEVED))
-    levers = [lever for lever in case.situation.levers() if lever.name in _LEVERS and lever.fits]
+    levers = [lever for lever in case.levers if lever.name in _LEVERS and lever.fits]
     ranks = {
         lever.name: (
             lever.name == "tensor_parallel",
