@@ -31,6 +31,7 @@ from vdiag.memory.sources import load_model
 from vdiag.parsers.launch import parse_flags
 
 GRAPH_ESTIMATE = re.compile(r"graph estimate (\d{1,3}\.\d{1,3}) GiB")  # in `source`: graph estimate 0.84 GiB
+UNIFIED_WEIGHT = 0.1  # there the host's other processes move the figures by GiBs, not by tenths
 # Round guesses, so that a constant that only the left-out source informs does not keep its fitted value.
 NEUTRAL = Constants(
     sorting_sampler=20,
@@ -98,7 +99,8 @@ def loss(starts: list[Start], constants: Constants) -> float:
         sizes = {term.__name__: term(start.setup, start.engine, 0, constants).size / GIB for term in terms}
         sizes["all"] = sum(sizes.values()) - (0 if start.engine.graphs_counted else sizes["graphs"])
         # The logarithm keeps a row whose flags are incomplete from pulling the constants far.
-        errors[start.source].append(sum(math.log1p(abs(sizes[name] - size)) for name, size in start.measured.items()))
+        error = sum(math.log1p(abs(sizes[name] - size)) for name, size in start.measured.items())
+        errors[start.source].append(error * (UNIFIED_WEIGHT if start.setup.gpu.unified else 1))
     return sum(fmean(each) * math.sqrt(len(each)) for each in errors.values())
 
 

@@ -57,3 +57,10 @@ def test_a_misspelt_name_has_near_matches():
 def test_a_later_capability_can_have_less_shared_memory():
     assert gpus.shared_memory_per_block((12, 1)) == 101_376 < gpus.shared_memory_per_block((10, 0))
     assert gpus.shared_memory_per_block((99, 0)) is None
+
+
+def test_a_mig_slice_and_an_amd_card_have_a_rough_size_but_no_identity():
+    slice_, amd = gpus.roughly("NVIDIA H100 80GB HBM3 MIG 3g.40gb"), gpus.roughly("AMD Instinct MI300X")
+    assert (slice_.capability, slice_.cuda_total // GIB, amd.cuda_total // GIB) == ((9, 0), 39, 192)
+    assert gpus.identify("AMD Instinct MI300X") is None
+    assert gpus.roughly("Arc B580") is None

@@ -89,3 +89,19 @@ def test_spare_layers_go_to_the_stages_before_the_last():
 def test_a_cache_dtype_that_is_not_modelled_is_refused():
     with pytest.raises(InputError, match="does not model --kv-cache-dtype 'octave_k3v4'"):
         given(10, "qwen3-8b", kv_cache_dtype="octave_k3v4")
+
+
+def test_gemma_4_12b_has_the_tokens_of_a_public_log():
+    result = given(58.82, "gemma-4-12b", "gb10", "0.22.1", max_model_len=8192, language_model_only=True)
+    assert result.kv_tokens == pytest.approx(451_414, rel=0.001)
+
+
+def test_gemmas_assistant_drafts_without_a_cache_of_its_own():
+    draft = {"method": "mtp", "model": "google/gemma-4-31B-it-assistant", "num_speculative_tokens": 4}
+    alone, drafted = (given(20, "gemma-4-31b", "h100", "0.24.0", speculative_config=each) for each in (None, draft))
+    assert drafted.kv_tokens == alone.kv_tokens
+
+
+def test_nemotrons_state_takes_the_configs_float32_only_from_0_13():
+    early, late = (given(20, "nemotron-3-nano-30b-a3b", "h100", version).engine for version in ("0.12.0", "0.13.0"))
+    assert (early.state_bytes, late.state_bytes) == (2, 4)

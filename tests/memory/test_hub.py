@@ -21,6 +21,7 @@ FILES = {
     "model.safetensors.index.json": json.dumps({"weight_map": WEIGHT_MAP}).encode(),
     **{name: header_bytes(tensors) for name, tensors in SHARDS.items()},
 }
+PARAMS = b'{"dim": 4096, "n_layers": 32, "hidden_dim": 14336, "n_heads": 32, "n_kv_heads": 8, "vocab_size": 32768}'
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -38,7 +39,8 @@ class Hub(BaseHTTPRequestHandler):
             return self.reply(404, error="RepoNotFound")
         if "/busy/" in self.path:
             return self.reply(503)
-        return self.reply(200, FILES[name]) if name in FILES else self.reply(404, error="EntryNotFound")
+        files = {"params.json": PARAMS} if "/native/" in self.path else FILES
+        return self.reply(200, files[name]) if name in files else self.reply(404, error="EntryNotFound")
 
     def reply(self, status, body=b"", error=""):
         self.send_response(status)
@@ -92,6 +94,10 @@ def test_only_the_config_and_the_headers_are_fetched_and_the_cache_serves_offlin
     offline = json.loads(plan("org/model", HF_HUB_OFFLINE="1").stdout)
     assert hub.requests == []
     assert "worked out from the config" in " ".join(offline["notes"])
+
+
+def test_a_repository_with_only_params_json_is_planned(plan):
+    assert json.loads(plan("org/native").stdout)["weights_gib"] == pytest.approx(13.5, abs=0.05)
 
 
 def test_the_token_opens_a_gated_model_and_is_not_shown(plan):

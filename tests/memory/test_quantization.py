@@ -72,3 +72,9 @@ def test_scales_and_zero_points_count():
 def test_a_quantization_that_cannot_be_read_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
         quantized(settings)
+
+
+def test_gptq_can_give_some_modules_more_bits():
+    settings = {"quant_method": "gptq", "bits": 4, "group_size": 128, "dynamic": {r"+:.*\.down_proj": {"bits": 8}}}
+    quantization = from_config("m", llama(quantization_config=settings)).quantization
+    assert (quantization.of(0, "mlp_in").name, quantization.of(0, "mlp_out").name) == ("int4", "int8")

@@ -55,3 +55,33 @@ def test_lora_slots_are_counted_with_the_weights():
     slots = 4 * 64 * 32 * 69632 * 2 / GIB
     extra = weights_gib(llama(), enable_lora=True, max_loras=4, max_lora_rank=64) - weights_gib(llama())
     assert extra == pytest.approx(slots)
+
+
+def test_mxfp8_layers_of_a_mixed_checkpoint_took_16_bits_until_vllm_knew_them():
+    # The log in data/small-kv-cache.log.
+    then, now = (weights_gib("minimax-m3-nvfp4", "6000", v, tensor_parallel_size=4) for v in ("0.23.1", "0.25.0"))
+    assert then == pytest.approx(60.92, rel=0.005)
+    assert now == pytest.approx(232.93 / 4, rel=0.005)  # its checkpoint, split evenly
+
+
+def test_sparse_attentions_workspace_is_logged_with_the_weights():
+    args = {"tensor_parallel_size": 8, "max_model_len": 131072}
+    plain, fp8 = (weights_gib("deepseek-v3.2", "h200", kv_cache_dtype=dtype, **args) for dtype in ("auto", "fp8"))
+    assert fp8 - plain == pytest.approx(5 * 131072 * 576 * 2 / GIB)
+
+
+def test_an_unread_eagle_head_is_dense_even_for_a_model_with_experts():
+    eagle = {"method": "eagle3", "model": "someone/head", "num_speculative_tokens": 3}
+    assert 0.2 < weights_gib("qwen3-235b-a22b", speculative_config=eagle) - weights_gib("qwen3-235b-a22b") < 1.5
+
+
+def test_speculation_can_be_given_by_separate_flags():
+    assert weights_gib("qwen3.5-27b", spec_method="mtp", spec_tokens=1) == weights_gib(
+        "qwen3.5-27b", speculative_config=MTP
+    )
+
+
+def test_redundant_experts_add_to_each_rank():
+    args = {"tensor_parallel_size": 8, "enable_expert_parallel": True}
+    spare = weights_gib("deepseek-r1", eplb_config={"num_redundant_experts": 32}, **args)
+    assert spare - weights_gib("deepseek-r1", **args) == pytest.approx(58 * 4 * 3 * 7168 * 2048 / GIB, rel=0.01)

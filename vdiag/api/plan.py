@@ -23,6 +23,7 @@ from vdiag.knowledge.memory_defaults import OLDEST_PLANNED
 from vdiag.knowledge.versions import NEWEST_VLLM, UNTAGGED_BUILD, Release, release
 from vdiag.memory import logged
 from vdiag.memory.answer import Answer, Question, answer
+from vdiag.memory.engine import speculation_of
 from vdiag.memory.forecast import GivenPool
 from vdiag.memory.model import Model
 from vdiag.memory.situation import Situation, merged, situation
@@ -167,7 +168,7 @@ def _varied(now: Situation, args: Mapping[str, Any], env: Mapping[str, str], may
     setup = now.with_args(**args).setup
     draft = load_draft(setup.args, setup.model) if may_read_draft else None
     measured = now.measured
-    if measured is not None and "speculative_config" not in args:
+    if measured is not None and not speculation_of(args).values:
         measured = replace(measured, setup=replace(measured.setup, draft=draft))
     return replace(now, setup=replace(setup, env={**setup.env, **env}, draft=draft), measured=measured)
 

@@ -54,7 +54,6 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "llama4_text": {"nope_layer_interval": 4},
     "mamba": _TIED,
     "minicpm": _TIED,
-    "nemotron_h": {"mamba_ssm_cache_dtype": "float32"},
     "opt": _TIED,
     "qwen2": _QWEN2,
     "qwen2_5_vl": _QWEN2,
@@ -66,6 +65,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "qwen3_next": _GATED_ATTENTION,
     "qwen3_vl_moe_text": _MULTIMODAL_ROPE,
     "qwen3_vl_text": _MULTIMODAL_ROPE,
+    "qwen4_exp_text": _GATED_ATTENTION,
     "smollm3": _TIED,
     "starcoder2": _TIED,
 }
@@ -103,7 +103,7 @@ granitemoeshared hyperclovax internlm3 iquestcoder jais2 jamba kimi_k2 kimi_line
 mamba2 mellum mimo_v2_flash minimax_m2 minimax_m3_vl ministral3 mistral mixtral nemotron_h olmo olmo2 olmo3
 olmo_hybrid olmoe opt phi phi3 qwen2 qwen2_5_vl qwen2_5_vl_text qwen2_moe qwen2_vl qwen2_vl_text qwen3
 qwen3_5_moe_text qwen3_5_text qwen3_moe qwen3_next qwen3_vl_moe_text qwen3_vl_text seed_oss smollm3 stablelm
-starcoder2 vaultgemma cwm hunyuan_v1_moe lfm2_moe phimoe
+starcoder2 vaultgemma cwm hunyuan_v1_moe lfm2_moe phimoe glm5_next_text hy_v4 qwen2_5_omni_text
 """
 CHECKED = frozenset(_CHECKED.split())
 
@@ -117,6 +117,8 @@ UNMODELLED_KEYS = {
     "total_ut_steps": "looped layers",
     "block_types": "recurrent blocks",
 }
+# Keys that mean a part which the plan leaves out, and says so.
+OMITTED_KEYS = {"indexer_budget": "the cache of its sparse index", "ple_layer_ids": "its n-gram tables"}
 UNMODELLED_FAMILIES = {"minicpm3": "latent attention that vLLM expands", "zaya": "convolutional attention"}
 ENCODER_ONLY = frozenset({"bert", "distilbert", "modernbert", "mpnet", "nomic_bert", "roberta", "xlm-roberta"})
 
@@ -143,6 +145,7 @@ MEDIA: dict[str, Media] = {
     "gemma4_unified": Media(280, 1, 2496, 32),
     "glm4v": _GLM_MEDIA,
     "glm4v_moe": _GLM_MEDIA,
+    "glm5_next": _GLM_MEDIA,
     "internvl": Media(3328, 4),
     "internvl_chat": Media(3328, 4),
     "kimi_k25": Media(4225, 4, any_size=True),
@@ -160,4 +163,5 @@ MEDIA: dict[str, Media] = {
     "qwen3_omni_moe_thinker": _QWEN3_MEDIA,
     "qwen3_vl": _QWEN3_MEDIA,
     "qwen3_vl_moe": _QWEN3_MEDIA,
+    "qwen4_exp": _QWEN3_MEDIA,
 }

@@ -18,6 +18,11 @@ Capability = tuple[int, int]
 WORD = re.compile(r"[a-z0-9]+")  # nvidia_h100-80gb
 MEMORY_LABEL = re.compile(r"\b(\d{1,3}) ?(?:gib|gb|g)\b")  # a100 40 gb
 GLUED_WORDS = re.compile(r"\b(rtx|gtx|dgx)(?=\w)|(?<=\d)(ti|super|ada|d|nvl|pcie|sxm\d?)\b")  # rtx4070ti
+MIG_SLICE = re.compile(r"\bmig.{0,2}\dg\.(\d{1,3})gb")  # h100 80gb hbm3 mig 3g.40gb
+_MIG_SHARE = 0.975  # of the size in a slice's name
+# Name-plate GiB, nearly all of which ROCm reports.
+_AMD_SIZES = {"mi210": 64, "mi250": 64, "mi250x": 64, "mi300x": 192, "mi308x": 192, "mi325x": 256, "mi350x": 288}
+_AMD_SIZES |= {"mi355x": 288, "r9700": 32, "w7900": 48, "xtx": 24}
 _FILLER = frozenset({"nvidia", "geforce", "tesla", "gpu", "generation", "edition", "hgx", "dgx", "gen"})
 _SAME_SIZE = 0.03  # drivers reserve different amounts, so one card's total varies by about this much
 
@@ -105,6 +110,17 @@ def identify(name: str, smi_total: int | None = None) -> GpuModel | None:
         found = [gpu for gpu in found if _same_size(gpu.smi_total or smi_total, smi_total)] or found
     alike = all(g.capability == found[0].capability and _same_size(g.cuda_total, found[0].cuda_total) for g in found)
     return found[0] if found and alike else None
+
+
+def roughly(name: str) -> GpuModel | None:
+    """A MIG slice or an AMD card, for planning alone: its size is near, and an AMD card's capability is a stand-in."""
+    if part := MIG_SLICE.search(name.lower()):
+        capability, gib = capability_of(name[: part.start()]), _MIG_SHARE * int(part[1])
+    else:
+        capability, gib = (8, 9), max((_AMD_SIZES.get(word, 0) for word in _words(name)), default=0)
+    if capability is None or not gib:
+        return None
+    return GpuModel(name, capability, round(gib * GIB), None, unified=False, confirmed=False)
 
 
 def capability_of(name: str) -> Capability | None:

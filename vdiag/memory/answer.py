@@ -112,7 +112,7 @@ def _assumptions(situation: Situation, result: Forecast) -> Iterator[str]:
         counted = "those of a usual copy in that format" if format_at_load(setup) else "counted as unquantized"
         yield f"--quantization {method:.40} needs a quantized checkpoint, which this is not: the weights are {counted}."
     if engine.draft_method and engine.draft_method != "mtp" and setup.draft is None and situation.knows_model:
-        yield "The drafting model could not be read, and is counted as one more layer of this model."
+        yield "The drafting model could not be read, and is counted as a usual one of one layer."
     if engine.kv_dtype != (Keys(setup.args).text("kv_cache_dtype") or "auto"):
         yield "The checkpoint sets an FP8 KV cache."
     if setup.gpu.unified:

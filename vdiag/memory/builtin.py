@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from vdiag import knowledge
-from vdiag.memory.geometry import Attention, Experts, Geometry, Index, Latent, State, Tower
+from vdiag.memory.geometry import Attention, Compression, Experts, Geometry, Index, Latent, State, Tower
 from vdiag.memory.model import Model
 from vdiag.memory.quantization import (
     FORMATS,
@@ -153,6 +153,7 @@ def _model(row: _Row, name: str) -> Model:
         state=record(State, "state"),
         experts=record(Experts, "experts"),
         tower=record(Tower, "tower"),
+        compression=record(Compression, "compression"),
         rope_table=number("rope_table"),
     )
     stated = dict(pair.split("=") for pair in row["quantization"].split())

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import lcm
 from typing import Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from vdiag.memory import compressed_cache
 from vdiag.memory.engine import Engine, Setup
 from vdiag.memory.geometry import Attention, Compression, Geometry, State
 
-Kind = Literal["full", "window", "chunk", "state"]
+Kind = Literal["full", "window", "chunk", "state", "ring"]
 
 _PACKED_LATENT = 656  # FP8 values, four scales, and the RoPE part in BF16
 # Bits of a key and of a value, and the bytes of their scales, per head.
@@ -26,6 +26,10 @@ _HEAD_FORMATS = {
     "fp8_per_token_head": (8, 8, 8),
     "int8_per_token_head": (8, 8, 8),
     "int4_per_token_head": (4, 4, 8),
+    "turboquant_k8v4": (8, 4, 4),
+    "turboquant_4bit_nc": (4, 4, 6),
+    "turboquant_k3v4_nc": (3, 4, 6),
+    "turboquant_3bit_nc": (3, 3, 6),
     "nvfp4": (4.5, 4.5, 0),
     "nvfp4_4over6": (4.5, 4.5, 0),
 }
@@ -134,13 +138,13 @@ def _entries(setup: Setup, engine: Engine) -> Iterator[_Entry]:
     geometry = setup.model.geometry
     block = _block_size(geometry, engine)
     yield from _layer_entries(geometry, geometry.mixers + _own_draft_mixers(setup, engine), 0, block, engine)
-    if setup.draft is not None and engine.draft_method:
+    if setup.draft is not None and engine.draft_method not in ("", "assistant"):
         yield from _layer_entries(setup.draft.geometry, setup.draft.geometry.mixers, geometry.layers, block, engine)
 
 
 def _own_draft_mixers(setup: Setup, engine: Engine) -> str:
     """A drafter whose own shape is unknown is taken to be one more layer of the model."""
-    if not engine.draft_method or setup.draft is not None or setup.model.source == "log":
+    if engine.draft_method in ("", "assistant") or setup.draft is not None or setup.model.source == "log":
         return ""
     return setup.model.geometry.draft_mixer
 
@@ -149,11 +153,19 @@ def _layer_entries(geometry: Geometry, mixers: str, first: int, block: int, engi
     has_full = bool(set(mixers) & set("FIH"))
     for layer, mixer in enumerate(mixers, first):
         if mixer in "FWCIH":
-            page = block * _token_bytes(geometry, geometry.attention_of(mixer), engine)
+            skipped = str(layer) in engine.unquantized_caches or (
+                mixer == "W" and "sliding_window" in engine.unquantized_caches
+            )
+            own = replace(engine, kv_dtype="auto") if skipped else engine
+            page = block * _token_bytes(geometry, geometry.attention_of(mixer), own)
+            if mixer == "I" and geometry.index and geometry.index.pool > 1:
+                # Pooled keys share the latent's block, and the tokens of an unfinished pool wait in a ring.
+                page += block // geometry.index.pool * (geometry.index.dim + 4)
+                yield _Entry(layer, _Spec("ring", page, block))
             windowed = mixer in "WC" and (engine.hybrid_cache or not (has_full or engine.v0))
             kind: Kind = "full" if not windowed else "window" if mixer == "W" else "chunk"
             yield _Entry(layer, _Spec(kind, page, block, geometry.window if windowed else 0))
-        if mixer == "I" and geometry.index:
+        if mixer == "I" and geometry.index and geometry.index.pool == 1:
             # Beside a latent the index is FP8 with a scale. Elsewhere it stays in the model's dtype.
             size = geometry.index.dim + 4 if geometry.latent else geometry.index.dim * engine.dtype_bytes
             yield _Entry(layer, _Spec("full", block * size, block))
@@ -183,7 +195,7 @@ def packs_latent(geometry: Geometry, engine: Engine) -> bool:
     """Only FlashInfer's sparse kernels read a plain FP8 latent. Hopper takes them for a dtype that FlashMLA refuses."""
     on_hopper = engine.capability[0] == 9 and engine.release >= (0, 30) and engine.kv_dtype == "fp8_e4m3"
     plain = on_hopper or (engine.capability[0] == 10 and engine.release >= (0, 17))
-    sparse_fp8 = bool(geometry.latent and geometry.index) and "fp8" in engine.kv_dtype
+    sparse_fp8 = bool(geometry.latent and geometry.latent.rope_dim and geometry.index) and "fp8" in engine.kv_dtype
     return engine.kv_dtype == "fp8_ds_mla" or (sparse_fp8 and not plain)
 
 
@@ -239,6 +251,8 @@ def _blocks_for(spec: _Spec, length: int, engine: Engine) -> int:
         return _ceil(_ceil(length, engine.context_parallel), spec.block)
     if spec.kind == "window":  # one more, as a window need not start where a block does
         return _ceil(min(spec.window - 1 + engine.in_flight_tokens, length), spec.block) + 1
+    if spec.kind == "ring":
+        return 1
     if spec.kind == "chunk":
         return _ceil(min(spec.window + engine.in_flight_tokens, length), spec.block)
     states = _ceil(length, spec.block) if engine.state_mode == "all" else engine.states_per_request

@@ -157,7 +157,8 @@ def _compression(keys: Keys) -> Compression | None:
 
 def _index(keys: Keys) -> Index:
     if "index_topk" in keys:
-        return Index(keys.needed("index_n_heads"), keys.needed("index_head_dim"))
+        pool = keys.count("index_kpool") or 1
+        return Index(keys.needed("index_n_heads"), keys.needed("index_head_dim"), max(64, 32 * pool), pool)
     sparse = keys.section("sparse_attention_config")
     block = sparse.needed("sparse_block_size")
     return Index(sparse.needed("sparse_num_index_heads"), sparse.needed("sparse_index_dim"), block)

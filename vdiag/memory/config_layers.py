@@ -23,6 +23,7 @@ _MIXER_NAMES = {
     "mlp": "-",
 }
 _NEMOTRON_LETTERS = {"M": "mamba", "*": "attention", "E": "moe", "-": "mlp"}
+_COMPRESSED = ("deepseek_v4", "deepseek_ref")
 _RECURRENT_HINTS = ("mamba", "ssm_", "linear_attn", "linear_conv", "lightning", "rwkv", "kda_")
 
 
@@ -66,7 +67,7 @@ def mixers(keys: Keys, layers: int, state: State | None) -> str:
 def compression_ratios(keys: Keys) -> tuple[int, int]:
     """Tokens to an entry in the lightly and the heavily compressed layers. vLLM has kernels for no others."""
     ratios = [*keys.items("compress_ratios"), *keys.section("compress_rates").values.values()]
-    if any(ratio not in (0, 1, 4, 128) for ratio in ratios) or keys.text("model_type") != "deepseek_v4":
+    if any(ratio not in (0, 1, 4, 128) for ratio in ratios) or keys.text("model_type") not in _COMPRESSED:
         raise unmodelled("attention that is compressed otherwise than in DeepSeek-V4")
     return 4, 128
 

@@ -51,6 +51,7 @@ class Engine:
     in_flight_tokens: int
     dtype_bytes: int
     kv_dtype: str  # "auto" is the model's dtype
+    unquantized_caches: frozenset[str]  # the layers that keep that one, by number or as "sliding_window"
     block_size: int
     hybrid_cache: bool  # windowed layers give back what has left their window
     state_mode: StateMode
@@ -80,7 +81,8 @@ def resolve(setup: Setup) -> Engine:
     length = _length(geometry, args, release)
     limits = _batch_limits(setup, args, length, v0)
     v2_runner = _switch(setup, "VLLM_USE_V2_MODEL_RUNNER", _default_v2_runner(setup))
-    sized_later = args.get("enable_extensible_kv_cache") is not False and "kv_cache_memory_bytes" not in args
+    fixed_size = "kv_cache_memory_bytes" in args or "num_gpu_blocks_override" in args
+    sized_later = args.get("enable_extensible_kv_cache") is not False and not fixed_size
     extensible = release >= since.EXTENSIBLE_CACHE and sized_later
     estimated = _switch(setup, "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS", release >= since.GRAPH_ESTIMATE_SUBTRACTED)
     speculation = speculation_of(setup.args)
@@ -107,13 +109,14 @@ def resolve(setup: Setup) -> Engine:
         in_flight_tokens=limits.tokens * _batches_in_flight(args, release, pp, v2_runner),
         dtype_bytes=dtype_bytes,
         kv_dtype=kv_dtype,
+        unquantized_caches=_unquantized_caches(geometry, args, kv_dtype),
         block_size=_count(args, "block_size", 0) or _default_block_size(setup, args),
         hybrid_cache=not v0 and _has_hybrid_cache(setup, args),
         state_mode=state_mode,
         states_per_request=_states_per_request(setup) if state_mode == "align" else 1,
         conv_bytes=conv_bytes,
-        state_bytes=_state_bytes(geometry, args, conv_bytes),
-        draft_method=_draft_method(speculation),
+        state_bytes=_state_bytes(geometry, args, release, conv_bytes),
+        draft_method=_draft_method(speculation, geometry),
         draft_tokens=draft_tokens,
         pooling=_is_pooling(geometry, args),
         compiled=not (eager or v0),
@@ -195,12 +198,24 @@ def _kv_dtype(setup: Setup, args: Keys) -> str:
     return "fp8_e4m3" if given == "auto" and from_release and setup.release >= from_release else given
 
 
+def _unquantized_caches(geometry: Geometry, args: Keys, kv_dtype: str) -> frozenset[str]:
+    """TurboQuant spares the first two layers and the last two, except in a hybrid."""
+    asked = args.get("kv_cache_dtype_skip_layers")
+    layers = [] if asked is None else asked if isinstance(asked, list) else [asked]
+    if kv_dtype.startswith("turboquant") and geometry.state is None:
+        layers = [*layers, 0, 1, geometry.layers - 2, geometry.layers - 1]
+    return frozenset(map(str, layers))
+
+
 def _is_v0(setup: Setup, kv_dtype: str) -> bool:
     if setup.release >= (0, 11):
         return False
     capability = setup.gpu.capability
     unsupported = capability < (8, 0) or setup.model.geometry.state or (kv_dtype != "auto" and capability[0] != 9)
+    args = Keys(setup.args)
+    v0_flags = args.ratio("num_scheduler_steps", default=1) > 1 or args.get("preemption_mode", "scheduler_delay_factor")
     by_default = setup.release >= since.V1_EVERYWHERE or (setup.release >= since.V1_ENGINE and not unsupported)
+    by_default = by_default and not v0_flags
     return not _switch(setup, "VLLM_USE_V1", by_default)
 
 
@@ -268,7 +283,7 @@ def _has_hybrid_cache(setup: Setup, args: Keys) -> bool:
         allowed = _switch(
             setup, "VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE", setup.release >= since.CHUNKED_CACHE
         )
-        disabled = disabled or not allowed or bool(_draft_method(speculation_of(setup.args)))
+        disabled = disabled or not allowed or bool(_draft_method(speculation_of(setup.args), setup.model.geometry))
     return setup.release >= since.WINDOWED_CACHE and not disabled and not args.get("disable_sliding_window")
 
 
@@ -295,17 +310,22 @@ def _states_per_request(setup: Setup) -> int:
     return 3 if setup.release >= first else 2
 
 
-def _state_bytes(geometry: Geometry, args: Keys, conv_bytes: int) -> int:
+def _state_bytes(geometry: Geometry, args: Keys, release: Release, conv_bytes: int) -> int:
     asked = args.text("mamba_ssm_cache_dtype")
-    if asked in ("", "auto"):
-        return 4 if geometry.state and geometry.state.float32 else conv_bytes
-    return 4 if asked == "float32" else 2
+    if asked not in ("", "auto"):
+        return 4 if asked == "float32" else 2
+    float32 = geometry.state is not None and geometry.state.float32
+    if geometry.architecture.startswith("NemotronH"):
+        float32 = release >= (since.NEMOTRON_STATE_FROM_CONFIG if float32 else since.NEMOTRON_STATE_IN_FLOAT32)
+    return 4 if float32 else conv_bytes
 
 
-def _draft_method(speculation: Keys) -> str:
+def _draft_method(speculation: Keys, geometry: Geometry) -> str:
     method, model = speculation.text("method"), speculation.text("model")
     if not speculation.values or method.startswith(("ngram", "suffix")) or model.startswith(("ngram", "[ngram]")):
         return ""
+    if geometry.architecture.startswith("Gemma4") and ("mtp" in method or "assistant" in model):
+        return "assistant"  # a small model of its own, which reads the target's cache
     if "mtp" in method or not model:
         return "mtp"
     return "eagle" if "eagle" in (method or model).lower() else method or "draft_model"

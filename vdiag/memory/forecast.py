@@ -1,6 +1,7 @@
 """What vLLM will print for a launch, and whether it will start."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from vdiag.facts.ledger import Amount, Ledger, Term
@@ -139,7 +140,7 @@ def _context_limit(setup: Setup, engine: Engine, measured: Measured | None) -> i
         round((rope.count("original_max_position_embeddings") or own) * rope.ratio("factor", default=0)),
         overrides.count("max_position_embeddings"),
         engine.length if setup.env.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN") == "1" else 0,
-        resolve(measured.setup).length if measured else 0,
+        measured.engine.length if measured else 0,
     )
 
 
@@ -153,9 +154,9 @@ def _pools(setup: Setup, engine: Engine, usages: list[Usage], measured: Measured
 def _pool(setup: Setup, engine: Engine, usage: Usage, anchor: Measured | None) -> Estimate:
     gpu = setup.gpu
     budget = gpu.cuda_total * engine.utilization
-    doubt = (2 if gpu.unified else 0.08 if gpu.confirmed else 0.25) * GIB
+    doubt = (2 if gpu.unified else 0.15 if gpu.confirmed else 0.25) * GIB
     if anchor is not None and anchor.setup.gpu == gpu:
-        doubt *= abs(engine.utilization - resolve(anchor.setup).utilization)
+        doubt *= abs(engine.utilization - anchor.engine.utilization)
     if engine.extensible and anchor is None:
         # vLLM keeps a margin of what is really free: 1 GiB, or three quarters of the peak.
         budget = min(budget, gpu.cuda_total - _CUDA_CONTEXT - max(GIB, 0.75 * usage.peak.size))
@@ -164,11 +165,12 @@ def _pool(setup: Setup, engine: Engine, usage: Usage, anchor: Measured | None) -
     return Estimate(budget - used.size, used.above, used.below)
 
 
+@lru_cache(maxsize=8)  # every what-if from one log asks again
 def _gap_to_tightest_rank(measured: Measured | None) -> int:
     """The logged pool is rounded, and another rank's may be smaller. The logged tokens tell by how much."""
     if measured is None or measured.blocks is None:
         return 0
-    setup, engine = measured.setup, resolve(measured.setup)
+    setup, engine = measured.setup, measured.engine
     layout = layout_of(setup, engine)
     if layout is None:
         return 0

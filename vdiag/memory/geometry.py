@@ -1,6 +1,7 @@
 """The shape of a model: all that its memory depends on. Sizes are counts of values, not bytes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,8 +21,7 @@ class Attention:
         return max(1, self.kv_heads // tp)
 
 
-@dataclass(frozen=True, slots=True)
-class Latent:
+class Latent(NamedTuple):
     """Multi-head latent attention: one compressed vector per token, whole on every rank."""
 
     kv_rank: int
@@ -29,17 +29,16 @@ class Latent:
     q_rank: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Index:
+class Index(NamedTuple):
     """The key that sparse attention keeps per token to choose what to read, whole on every rank."""
 
     heads: int
     dim: int
     block: int = 64  # the only cache block size that its kernels take
+    pool: int = 1  # tokens that share one key
 
 
-@dataclass(frozen=True, slots=True)
-class Compression:
+class Compression(NamedTuple):
     """Every layer keeps a short window of one head. I and F layers also keep one entry for every so many tokens."""
 
     light: int  # tokens to an entry, in I layers
@@ -51,8 +50,7 @@ class Compression:
     streams: int  # copies of the hidden state that pass from layer to layer
 
 
-@dataclass(frozen=True, slots=True)
-class State:
+class State(NamedTuple):
     """A recurrent layer (Mamba, gated delta net, linear attention, short convolution), which holds no token."""
 
     heads: int
@@ -74,8 +72,7 @@ class Experts:
     latent: int = 0  # their input size, where it is below the hidden size
 
 
-@dataclass(frozen=True, slots=True)
-class Tower:
+class Tower(NamedTuple):
     """A vision encoder, and the largest inputs that vLLM profiles it with."""
 
     layers: int

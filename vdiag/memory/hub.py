@@ -23,6 +23,8 @@ def read_hub(repo: str, revision: str | None) -> ModelFiles:
         failure = _why_unavailable(repo, revision)
         config_path = _file(repo, folder.CONFIG, revision, cached_only=failure is not None)
         if config_path is None:
+            if params := _file(repo, folder.PARAMS, revision, cached_only=failure != _no_config(repo)):
+                return ModelFiles(folder.read_json(params), {}, [])
             raise InputError(failure or f"the hub did not deliver {folder.CONFIG} of {repo}")
         config = folder.read_json(config_path)
         quant_config = folder.quant_config_of(config, lambda name: _file(repo, name, revision, failure is not None))
@@ -50,13 +52,17 @@ def _why_unavailable(repo: str, revision: str | None) -> str | None:
     except errors.RevisionNotFoundError:
         return f"{repo} has no revision {revision}"
     except errors.EntryNotFoundError:
-        return f"{repo} has no {folder.CONFIG} on the hub"
+        return _no_config(repo)
     except errors.HfHubHTTPError as error:
         status = getattr(error.response, "status_code", 0)
         return f"the hub answered {status} for {repo}" + {401: "; check HF_TOKEN", 429: "; try later"}.get(status, "")
     except Exception as error:  # the transport's own errors differ between releases of the client
         return f"cannot reach the hub for {repo} ({type(error).__name__}); name a folder or a config.json instead"
     return None
+
+
+def _no_config(repo: str) -> str:
+    return f"{repo} has no {folder.CONFIG} on the hub"
 
 
 def _file(repo: str, name: str, revision: str | None, cached_only: bool) -> Path | None:

@@ -57,6 +57,9 @@ def from_config(
     if family not in architectures.CHECKED:
         note = f"vdiag does not know the model type {family!r:.40}, and takes its layers to be as its keys suggest."
         model = replace(model, doubt=0.0 if stored else 0.05, notes=(note,))
+    if omitted := [part for key, part in architectures.OMITTED_KEYS.items() if keys.get(key)]:
+        note = f"vdiag leaves out {' and '.join(omitted)}, so vLLM will print fewer tokens."
+        model = replace(model, notes=(*model.notes, note))
     if has_unsized_encoder(outer):
         effect = "its profiling peak is" if stored else "its weights and profiling peak are"
         note = f"It has an audio or vision encoder that vdiag does not model: {effect} left out."

@@ -30,6 +30,7 @@ class Constants:
 
 
 FITTED = Constants()
+_EXPERT_KERNELS = 0.4  # routing, sorting and summing add this share of a dense layer's kernels to a graph
 _INDEX_SCORES = 512 * MIB
 _PLAIN_SAMPLER = 2 + 3 * 4  # bytes for each logit without sorting: itself, a float32 copy, its probability, and noise
 
@@ -83,10 +84,14 @@ def non_torch(setup: Setup, engine: Engine, stage: int, constants: Constants) ->
     size, below, above = constants.context_gib, 0.08, 0.15
     if engine.release >= since.LARGER_CONTEXT and stage == engine.pp - 1:
         size += constants.sampler_kernels_gib * min(engine.sequences / 1024, 1)
+    if _counts_context(engine):
+        size, below, above = size + _context_gib(setup), 0.25, 0.4
     if engine.tp * engine.dp > 1 and not _has_nvlink(setup):
-        size, above = size + constants.pcie_collectives_gib, 0.5
+        size, below, above = size + constants.pcie_collectives_gib, below + 0.1, above + 0.4
     elif engine.tp * engine.dp > 1:
-        size, below, above = size + constants.collectives_gib, 0.4, 0.7
+        size, below, above = size + constants.collectives_gib, 0.5, 0.7
+        if engine.release < since.NCCL_STARTS_BEFORE_MEASURING:
+            above = 1.5
         if _has_nvswitch(setup):
             size += constants.multicast_gib * _multicast_users(engine)
             below, above = 0.8, 2.0
@@ -99,9 +104,21 @@ def graphs(setup: Setup, engine: Engine, stage: int, constants: Constants) -> Es
     """What vLLM sets aside for them. Its own estimate is erratic, and more often high than low."""
     if not engine.graphs:
         return Estimate(0)
-    layers = len(stages(setup.model.geometry.layers, engine.pp)[stage])
+    geometry = setup.model.geometry
+    held = stages(geometry.layers, engine.pp)[stage]
+    layers = len(held) + _EXPERT_KERNELS * geometry.ffns.count("E", held.start, held.stop)
     size = engine.graphs * layers * constants.graph_mib * MIB + 64 * MIB
     return Estimate(size, 0.5 * size, 0.2 * GIB + size)
+
+
+def _counts_context(engine: Engine) -> bool:
+    """These releases charge all that is in use on the card, not only what came after vLLM's first measurement."""
+    return engine.release == (0, 6, 4) if engine.v0 else engine.release < since.V1_LEAVES_OUT_CONTEXT
+
+
+def _context_gib(setup: Setup) -> float:
+    """CUDA's own, which holds a stack for each thread that the card can run, so a larger card has a larger one."""
+    return 0.55 if setup.gpu.capability[0] in (9, 10) else 0.4 if setup.gpu.cuda_total > 23 * GIB else 0.2
 
 
 def _has_nvlink(setup: Setup) -> bool:
@@ -172,7 +189,8 @@ def _index_keys(geometry: Geometry, engine: Engine) -> float:
     """Sparse latent attention gathers the index keys of 40 full requests at once."""
     if not (geometry.index and (geometry.latent or geometry.compression)):
         return 0
-    return 40 * engine.length * (geometry.index.dim + 4) / (geometry.compression.light if geometry.compression else 1)
+    tokens_per_key = geometry.compression.light if geometry.compression else geometry.index.pool
+    return 40 * engine.length * (geometry.index.dim + 4) / tokens_per_key
 
 
 def _encoder(setup: Setup, engine: Engine, constants: Constants) -> tuple[float, float]:
@@ -218,4 +236,8 @@ def _video_tokens(setup: Setup, engine: Engine, tower: Tower) -> int:
     tokens = tower.video_tokens * min(max(frames, 2), tower.video_frames) // tower.video_frames
     if (pixels := args.section("mm_processor_kwargs").count("max_pixels")) and tower.pixels_per_token:
         tokens = min(tokens, pixels // tower.pixels_per_token * tower.video_frames // 2)
-    return tokens if tower.video_frames <= 2 else min(tokens, engine.length)
+    if tower.video_frames <= 2:
+        return tokens
+    room = engine.length - (_image_tokens(setup, tower) if engine.release < since.VIDEO_FILLS_THE_CONTEXT else 0)
+    pair = max(1, 2 * tokens // min(max(frames, 2), tower.video_frames))  # frames come in twos
+    return min(tokens, max(1, room // pair) * pair)

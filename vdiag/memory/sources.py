@@ -53,12 +53,12 @@ def load_draft(args: Mapping[str, Any], target: Model) -> Model | None:
     """The separate drafting model, if the launch names one that can be read."""
     speculation = speculation_of(args)
     name, method = speculation.text("model"), speculation.text("method")
-    if not name or name == target.name or "mtp" in method or "ngram" in name + method:
+    if not name or name == target.name or ("mtp" in method and "assistant" not in name) or "ngram" in name + method:
         return None
     try:
         return load_model(name, {})
     except InputError:
-        return None  # the plan then takes it for one more layer, and says so
+        return None  # the plan then takes it for a usual one, and says so
 
 
 def _from_files(name: str, files: ModelFiles, args: Keys) -> Model:
@@ -78,6 +78,11 @@ def choose_gpu(name: str | None, memory_gib: float | None) -> tuple[GpuModel | N
     if memory_gib is not None and not (isfinite(memory_gib) and 0.5 <= memory_gib <= 4096):
         raise InputError(f"--gpu-memory-gib must be between 0.5 and 4096, not {memory_gib:g}")
     found = gpus.matches(name) if name else []
+    if name and not found and memory_gib is None and (card := gpus.roughly(name)):
+        return card, (
+            f"{name!r:.60} is taken to have {size_text(card.cuda_total)}, and to need the overhead of a whole NVIDIA "
+            "card. --gpu-memory-gib sets its size."
+        )
     if memory_gib is not None:
         total = round(memory_gib * GIB)
         if found:

@@ -1,6 +1,7 @@
 """What each pipeline stage's GPU holds before the cache: estimated, then corrected by what a log measured."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import hypot
 from typing import NamedTuple
 
@@ -25,13 +26,21 @@ class Usage(NamedTuple):
         return added(*self)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Measured:
     """A real start, to which what-ifs are anchored."""
 
     setup: Setup
     ledger: Ledger
     blocks: int | None = None  # that the log's token count implies
+
+    @cached_property
+    def engine(self) -> Engine:
+        return resolve(self.setup)
+
+    @cached_property
+    def estimate(self) -> Usage:
+        return estimated(self.setup, self.engine)[0]
 
 
 def added(*terms: Estimate) -> Estimate:
@@ -55,8 +64,7 @@ def estimated(setup: Setup, engine: Engine, constants: Constants = FITTED) -> li
 
 def anchored(setup: Setup, engine: Engine, measured: Measured) -> list[Usage]:
     """Each measured term stays as it is, and moves only by what the estimates say that the change does to it."""
-    then_engine = resolve(measured.setup)
-    then, ledger = estimated(measured.setup, then_engine)[0], measured.ledger
+    then_engine, then, ledger = measured.engine, measured.estimate, measured.ledger
     weights, graphs = ledger.get("weights"), ledger.get("cuda_graphs")
     peak = _measured_peak(measured, then_engine, then)
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -18,8 +17,7 @@ from vdiag.memory.model import Model
 from vdiag.memory.quantization import FORMATS, METHOD_FORMATS, Format, Quantization, Role, uniform
 
 
-@dataclass(frozen=True, slots=True)
-class _Placement:
+class _Placement(NamedTuple):
     """All of a launch that bears on the weights. The defaults describe the checkpoint as it is stored."""
 
     tp: int = 1
@@ -29,10 +27,11 @@ class _Placement:
     dtype_bytes: int = 2
     capability: Capability | None = None  # None: nothing is repacked
     tower_ranks: int = 1  # 0: the tower is not loaded
-    drafts: bool = False
+    drafts: bool = False  # with the model's own extra layer
     pooling: bool = False
     spare_experts: int = 0  # copies of busy ones, for load balancing
     widens_mxfp8: bool = False
+    mxfp4_tile: int = 128
     format_at_load: Format | None = None
     absorbs_latent: bool = False  # the first releases with a latent cache multiply its projections out
     lora_rank: int = 0  # summed over the adapters' slots
@@ -57,25 +56,34 @@ def weights_by_stage(setup: Setup, engine: Engine) -> list[int]:
         dtype_bytes=engine.dtype_bytes,
         capability=engine.capability,
         tower_ranks=0 if modalities_off else 1 if args.text("mm_encoder_tp_mode") == "data" else engine.tp,
-        drafts=bool(engine.draft_method) and setup.draft is None,
+        drafts=engine.draft_method == "mtp",
         absorbs_latent=since.LATENT_CACHE <= engine.release < since.V1_ENGINE,
         pooling=engine.pooling,
         spare_experts=args.section("eplb_config").count("num_redundant_experts") or args.count("num_redundant_experts"),
         widens_mxfp8=engine.release < since.MIXED_CHECKPOINTS_KEEP_MXFP8 and "nvfp4" in setup.model.quantization.names,
+        mxfp4_tile=256 if engine.capability[0] == 10 and engine.release < since.FINER_MXFP4_TILES else 128,
         format_at_load=format_at_load(setup),
         lora_rank=(args.count("max_loras") or 1) * (args.count("max_lora_rank") or 16)
         if args.get("enable_lora")
         else 0,
     )
     sizes = [sum(_loaded(setup.model, placement, stage).values()) for stage in range(engine.pp)]
-    if setup.draft is not None and engine.draft_method:
+    if setup.draft is None and engine.draft_method not in ("", "mtp"):
+        sizes[-1] += _usual_drafter(setup.model.geometry) * engine.dtype_bytes // engine.tp
+    elif setup.draft is not None and engine.draft_method:
         parts = _loaded(setup.draft, _Placement(engine.tp, 1, engine.tp, capability=engine.capability), 0)
-        shared = () if engine.draft_method == "draft_model" else ("embedding",)
+        shared = () if engine.draft_method in ("draft_model", "assistant") else ("embedding",)
         sizes[-1] += sum(size for part, size in parts.items() if part not in shared)
     if (tower := setup.model.geometry.tower) and placement.tower_ranks:
         sizes[0] += tower.taps * engine.batched_tokens * setup.model.geometry.hidden * engine.dtype_bytes
     offloaded = round(args.ratio("cpu_offload_gb", default=0) * GIB)
     return [max(size - offloaded, 0) + workspace_at_load(setup.model.geometry, engine) for size in sizes]
+
+
+def _usual_drafter(geometry: Geometry) -> int:
+    """The parameters of an EAGLE-3 head: a projection, one dense layer, and an output head for 32,000 tokens."""
+    hidden = geometry.hidden
+    return hidden * (7 * hidden + 3 * (geometry.ffn or 4 * hidden) + min(geometry.vocab, 32_000))
 
 
 def workspace_at_load(geometry: Geometry, engine: Engine) -> int:
@@ -228,16 +236,16 @@ def _bytes(tensor: _Tensor, format: Format | None, placement: _Placement) -> int
     if format is not None and format.name == "fp8_block" and capability < (8, 9):
         bits = 8 + 16 / 128  # Marlin wants a scale for each row of a block
     if format is not None and tensor.role == "experts":
-        rows, columns = _padded_expert(tensor, format, capability)
+        rows, columns = _padded_expert(tensor, format, capability, placement.mxfp4_tile)
     size = round(rows * columns * tensor.copies * bits / 8)
     adapters = placement.lora_rank * (rows + columns) * tensor.copies if tensor.role not in (None, "head") else 0
     return _allocated(size) + adapters * placement.dtype_bytes
 
 
-def _padded_expert(tensor: _Tensor, format: Format, capability: Capability) -> tuple[int, int]:
+def _padded_expert(tensor: _Tensor, format: Format, capability: Capability, mxfp4_tile: int) -> tuple[int, int]:
     width, hidden, gated = tensor.rows, tensor.columns, tensor.gated
     if format.name == "mxfp4":
-        return _round_up(width, 256 if capability[0] == 10 else 128), _round_up(hidden, 256)
+        return _round_up(width, mxfp4_tile), _round_up(hidden, 256)
     if format.name == "nvfp4":  # the input projections together fill whole tiles of 128 rows
         return _round_up(width, 64 if gated or capability < (10, 0) else 128), hidden
     return width, hidden
