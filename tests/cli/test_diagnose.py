@@ -137,3 +137,13 @@ def test_bad_usage_is_one_line(cli):
     code, _, err = cli("diagnose", WRONG_GPU, "--jsn")
     assert (code, err.count("\n")) == (2, 1)
     assert "--jsn" in err
+
+
+def test_a_long_line_of_evidence_is_cut_to_the_figures_that_matter(cli):
+    cited = [
+        line
+        for line in cli("diagnose", bundled("data") / "shared-memory.log")[1].splitlines()
+        if "Error: kernel" in line
+    ]
+    assert "118784 bytes. Max: 101376" in cited[0]
+    assert len(cited[0]) <= 120

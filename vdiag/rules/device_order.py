@@ -150,7 +150,7 @@ def wrong_gpu(case: Case, hit: Hit) -> Reading | None:
         f"{chosen} is the {name[meant]}{size} in nvidia-smi's order, but the card that failed {got} GPU {used.index}, "
         f"the {name[used]}. CUDA numbers GPUs in its own order.",
         [order_fix(case, selector.value if selector else str(meant.index))],
-        [used.memory_line or used.line, meant.memory_line or meant.line, selector, warning.line if warning else None],
+        [used.line, used.memory_line, meant.line, selector, warning.line if warning else meant.memory_line],
         "certain" if selector else "likely",
         ignore=[case.aside("Try lowering --gpu-memory-utilization", "vLLM's advice to lower --gpu-memory-utilization")],
     )

@@ -83,13 +83,14 @@ class Rule:
 
     def finding(self, reading: Reading, hit: Hit | None, role: Role) -> Finding:
         confidence = reading.confidence or (hit.sign.confidence if hit else "certain")
+        misleading = [aside.line for aside in reading.ignore if aside]
         return Finding(
             id=self.id,
             role=role,
             confidence=confidence,
             title=reading.title or self.title,
             explanation=reading.explanation,
-            evidence=cited([hit.line if hit else None, *reading.evidence]),
+            evidence=cited([hit.line if hit else None, *(item for item in reading.evidence if item not in misleading)]),
             fixes=_in_order([fix for fix in reading.fixes if fix] or [Fix(self.remedy)]),
             references=self.references,
             settle="" if confidence == "certain" else reading.settle or self.settle,

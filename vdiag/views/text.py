@@ -1,5 +1,6 @@
 """A verdict for the terminal: one screen, with commands that can be copied whole."""
 
+import re
 import textwrap
 from collections.abc import Iterator
 
@@ -10,9 +11,25 @@ from vdiag.views import wording
 
 LABEL = 8  # columns
 FULL_ADVICE = 2  # further advice gets its title only
+FIGURE = re.compile(r"\d[\d,.]{1,20}\d")  # 15.48   118,784
+CUT = " ... "
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "1;31", "1;32", "1;33", "36"
 OUTCOME_STYLES = {"failed": RED, "stalled": RED, "ready": GREEN, "incomplete": YELLOW}
 ROLES = {"root_cause": "Root cause", "contributing": "Also", "advice": "Advice"}
+
+
+def _excerpt(text: str, room: int, about: str) -> str:
+    """The start of a long line, unless the figures that the explanation quotes stand further on."""
+    if len(text) <= room:
+        return text
+    quoted = {figure.replace(",", "") for figure in FIGURE.findall(about)}
+    ends = [figure.end() for figure in FIGURE.finditer(text[:4000]) if figure[0].replace(",", "") in quoted]
+    head = room // 4
+    shown = room - head - 2 * len(CUT)
+    best = max(ends, key=lambda end: sum(end - shown < other <= end for other in ends), default=0) + len(" bytes")
+    if best <= room - len(CUT):
+        return text[: room - len(CUT)] + CUT.rstrip()
+    return text[:head] + CUT + text[best - shown : best] + (CUT.rstrip() if best < len(text) else "")
 
 
 class Page:
@@ -34,11 +51,10 @@ class Page:
         lines = self.wrapped(text, max(LABEL, len(label) + 1))
         return [self.styled(label, BOLD) + lines[0][len(label) :], *lines[1:]] if lines else []
 
-    def evidence(self, line: Line, several_files: bool) -> str:
+    def evidence(self, line: Line, several_files: bool, about: str = "") -> str:
         place = wording.place(line, several_files).rjust(6)
         text = " ".join((split_record(line).message or line.text).split())
-        room = max(self.width - len(place) - 2, 20)
-        return f"{self.styled(place, DIM)}  {text if len(text) <= room else text[: room - 4] + ' ...'}"
+        return f"{self.styled(place, DIM)}  {_excerpt(text, max(self.width - len(place) - 2, 20), about)}"
 
     def fix(self, fix: Fix) -> Iterator[str]:
         yield from self.labelled("Fix", fix.summary)
@@ -52,7 +68,9 @@ class Page:
         heading = f"{ROLES[finding.role]} ({finding.confidence})"
         yield f"{self.styled(heading, BOLD)}  {self.styled(finding.title, BOLD)}  {self.styled(finding.id, DIM)}"
         yield from self.wrapped(finding.explanation, 2)
-        yield from (self.evidence(line, several_files) for line in finding.evidence[:most_evidence])
+        yield from (
+            self.evidence(line, several_files, finding.explanation) for line in finding.evidence[:most_evidence]
+        )
         if finding.fixes:
             yield from self.fix(finding.fixes[0])
         for other in finding.fixes[1:4]:
