@@ -147,3 +147,16 @@ def test_importing_it_loads_no_heavy_module():
         "import sys, vdiag.memory.situation; print({'huggingface_hub', 'yaml', 'pandas', 'plotly'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_build_without_a_version_is_dated_by_what_a_request_costs():
+    text = log_of(
+        "0.1.dev1+g9759e3b06",
+        {"model": "google/gemma-4-12B-it", "max_model_len": 8192, "language_model_only": True},
+        "Model loading took 22.83 GiB memory and 147.6 seconds",
+        "Available KV cache memory: 58.82 GiB",
+        "GPU KV cache size: 451,414 tokens",
+        "Maximum concurrency for 8,192 tokens per request: 55.10x",
+    )
+    found = situation_of(text)
+    assert (found.knows_model, found.setup.release) == (True, (0, 22, 0))

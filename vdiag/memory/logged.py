@@ -14,13 +14,13 @@ from vdiag.facts.units import GIB
 from vdiag.knowledge import gpus
 from vdiag.knowledge import memory_defaults as since
 from vdiag.knowledge.gpus import GpuModel
-from vdiag.knowledge.versions import NEWEST_VLLM
+from vdiag.knowledge.versions import NEWEST_VLLM, release
 from vdiag.memory import builtin
 from vdiag.memory.cache import Layout, layout_of
 from vdiag.memory.config_keys import Keys
 from vdiag.memory.engine import AUTO_LENGTH, Setup, resolve
 from vdiag.memory.geometry import Attention, Geometry
-from vdiag.memory.ledger import subtracts_graph_estimate
+from vdiag.memory.ledger import from_log, subtracts_graph_estimate
 from vdiag.memory.model import Model
 from vdiag.memory.quantization import MODELOPT_SETS_CACHE
 from vdiag.memory.usage import Measured, estimated
@@ -28,6 +28,7 @@ from vdiag.memory.usage import Measured, estimated
 UNKNOWN_GPU = GpuModel("an unknown GPU", (8, 6), 0, None, unified=False, confirmed=False)
 _NO_LIMIT = 2**24
 _TYPICAL_LAYERS = 40
+_CACHE_ERAS = ("0.33.0", "0.28.0", "0.26.0", "0.22.0")  # each charges windows or recurrent states differently
 # Values in effect that a what-if keeps. A hybrid's block size is not one: it follows from the cache's dtype.
 _SETTINGS = (
     "model",
@@ -108,7 +109,23 @@ def likely_version(run: Run) -> str:
         return NEWEST_VLLM
     if run.memory.kv_blocks is not None:
         return "0.7.3"
-    return "0.19.1" if run.memory.graph_estimate and not subtracts_graph_estimate(run) else "0.33.0"
+    if run.memory.graph_estimate and not subtracts_graph_estimate(run):
+        return "0.19.1"
+    return next((version for version in _CACHE_ERAS if _counts_as(run, version)), _CACHE_ERAS[0])
+
+
+def _counts_as(run: Run, version: str) -> bool:
+    """Whether that release would charge a request of this built-in model what the log shows."""
+    args = arguments(run, None)
+    model = builtin.by_name(str(args.get("model") or ""))
+    if model is None:
+        return False
+    gpu = card(run, Machine(), from_log(run, Machine()))
+    try:
+        gap = _cache_gap(Setup(model, gpu, release(version) or (), args), run)
+    except InputError:
+        return False
+    return gap is not None and gap < 0.002
 
 
 def model_of(setup: Setup, run: Run | None) -> Model:

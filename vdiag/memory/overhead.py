@@ -14,7 +14,7 @@ from vdiag.memory.weights import workspace_at_load
 
 @dataclass(frozen=True, slots=True)
 class Constants:
-    """All that is fitted to real start-ups. benchmarks/memory_sources.py refits them with one source left out."""
+    """All that is set from real start-ups. benchmarks/memory_sources.py refits them with one source left out."""
 
     sorting_sampler: float = 38.0  # bytes for each logit, while top-p sorts them
     copies_in_sampling: float = 2.5  # of the batch's hidden states that outlive the forward pass

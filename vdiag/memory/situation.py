@@ -176,11 +176,11 @@ def situation(
     ledger = Ledger() if run is None else from_log(run, machine, launch)
     args = logged.arguments(run, launch)
     card = logged.card(run, machine, ledger)
-    versions = (value_of(run.version), version, logged.likely_version(run)) if run else (version, NEWEST_VLLM)
+    stated = release(value_of(run.version) if run else None) or release(version)
     setup = Setup(
         model=logged.stand_in("", {}, None),
         gpu=card if card.cuda_total or gpu is None else gpu,
-        release=next(filter(None, map(release, versions))),
+        release=stated or release(logged.likely_version(run) if run else NEWEST_VLLM) or (),
         args=args,
         env=launch.env if launch else {},
         offline=launch is not None and launch.form == "python",
