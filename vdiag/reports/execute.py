@@ -73,7 +73,7 @@ def execute(notebook: NotebookNode, parameters: Mapping[str, Any]) -> NotebookNo
             )
         except PapermillExecutionError as error:
             if error.ename == InputError.__name__:
-                raise InputError(error.evalue) from None
+                raise InputError(redact(error.evalue)) from None
             first_line = next(iter(error.source.strip().splitlines()), "")
             problem = f"the notebook's cell `{first_line[:60]}` failed: {error.ename}: {error.evalue[:300]}"
             raise InputError(redact(problem)) from None

@@ -64,3 +64,14 @@ def test_the_longest_silences_are_found_and_a_progress_bar_is_not_one(tmp_path):
     gaps = startup_of(tmp_path, example("small-kv-cache")).gaps
     assert [(gap.seconds, gap.phase) for gap in gaps] == [(55, "profile"), (40, "profile"), (21, "profile")]
     assert "Encoder cache" in gaps[1].before.text
+
+
+def test_without_a_logged_size_the_checkpoint_is_estimated_if_the_gpus_can_be_counted(tmp_path):
+    text = example("no-kernel-image")
+    size = startup_of(tmp_path, text).weights.size
+    assert (size.basis, size.size / GIB) == ("estimated", pytest.approx(8 * 48.867))
+
+    damaged = text.replace("tensor_parallel_size=8", "tensor_parallel_size=NaN").replace(
+        "'tensor_parallel_size': 8, ", ""
+    )
+    assert startup_of(tmp_path, damaged).weights.size is None

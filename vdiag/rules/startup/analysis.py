@@ -6,7 +6,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from vdiag.facts.ledger import Amount
-from vdiag.facts.lines import Seen
+from vdiag.facts.lines import Seen, value_of
 from vdiag.facts.run import PHASES, Phase, Run, Span
 from vdiag.facts.startup import Gap, Progress, Stage, Stall, Startup, WeightLoad
 from vdiag.parsers.vllm_log import pace
@@ -154,12 +154,12 @@ def _without_download(run: Run) -> Seen[float] | None:
 def _checkpoint_size(run: Run) -> Amount | None:
     if stated := run.memory.checkpoint_size:
         return Amount(stated.value, "measured", line=stated.line)
-    weights, tensor = run.memory.weights, run.settings.get("tensor_parallel_size")
-    pipeline = run.settings.get("pipeline_parallel_size")
-    if weights is None or tensor is None:
+    weights, tensor = run.memory.weights, value_of(run.settings.get("tensor_parallel_size"))
+    pipeline = value_of(run.settings.get("pipeline_parallel_size")) or 1
+    if weights is None or not isinstance(tensor, int) or not isinstance(pipeline, int):
         return None
-    gpus = int(tensor.value) * int(pipeline.value if pipeline else 1)
-    return Amount(weights.value * gpus, "estimated", line=weights.line, note="each GPU's weights times the GPUs")
+    size = weights.value * tensor * pipeline
+    return Amount(size, "estimated", line=weights.line, note="each GPU's weights times the GPUs")
 
 
 def _stalls(progress: tuple[Progress, ...]) -> tuple[Stall, ...]:

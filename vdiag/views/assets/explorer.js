@@ -1,6 +1,7 @@
 // The log explorer of views/explorer.py. It filters in the browser and draws one page of lines at a time.
 
 const EXPLORER_PAGE = 150;
+const SETTLING_FRAMES = 20;
 const LEVELS = { WARNING: ["WARNING", "ERROR", "CRITICAL"], ERROR: ["ERROR", "CRITICAL"] };
 
 function element(name, className, text) {
@@ -61,7 +62,8 @@ function startExplorer(root) {
   }
 
   function scrollToTarget() {
-    list.scrollTop = list.querySelector(".vd-target").offsetTop - list.clientHeight / 3;
+    const target = list.querySelector(".vd-target");
+    if (target) list.scrollTop = target.offsetTop - list.clientHeight / 3;
   }
 
   function filter() {
@@ -75,8 +77,14 @@ function startExplorer(root) {
     for (const name of ["process", "level", "phase", "finding", "search"]) field(name).value = "";
     field("fold").checked = false;
     draw(rows, Math.max(0, at - 30), at + EXPLORER_PAGE, rows[at]);
+    reveal(SETTLING_FRAMES);
+  }
+
+  // JupyterLab lays a cell out only as it nears the screen, which moves the explorer after the first scroll.
+  function reveal(frames) {
     root.scrollIntoView({ block: "center" });
     scrollToTarget();
+    if (frames > 0) requestAnimationFrame(() => reveal(frames - 1));
   }
 
   root.addEventListener("input", filter);
