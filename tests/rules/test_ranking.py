@@ -212,3 +212,19 @@ def test_a_hardware_xid_is_never_left_unsaid():
         for log in logs
     ]
     assert roles == [[("root_cause", "likely")], [("contributing", "likely")], [("advice", "likely")]]
+
+
+@pytest.mark.parametrize(
+    ("message", "path", "cause"),
+    [
+        (
+            "data_parallel_size_local (4) must be <= data_parallel_size (2)",
+            "vllm/config/parallel.py",
+            "config.incompatible_options",
+        ),
+        ("data_parallel_size_local (4) must be <= data_parallel_size (2)", "vllm/v1/core/sched.py", "unknown"),
+        ("No compilation mode is set.", "vllm/config/compilation.py", "unknown"),
+    ],
+)
+def test_any_check_of_the_configuration_that_names_an_option_is_about_the_options(message, path, cause):
+    assert verdict_of(start() + traceback(f"ValueError: {message}", f"{path}:__post_init__")).cause == cause

@@ -5,10 +5,12 @@ import re
 
 from vdiag.commands.rewrite import Edit
 from vdiag.facts.finding import Fix
+from vdiag.knowledge import flags
 from vdiag.rules.case import Case
 from vdiag.rules.rule import Hit, Reading, Sign, rule
 
 FLAG_OR_NAME = re.compile(r"--([a-z][a-z0-9\-]{2,60})|\b([a-z]{2,20}(?:_[a-z0-9]{1,20}){1,6})\b")
+CHECK_FAILED = r"^[\w.]{0,60}(?:Value|Validation|Assertion)Error(?![^\n]{0,200}set by this point)"
 VALIDATION_NOISE = re.compile(
     r"^[\w.]{1,100}: (?:\d{1,3} validation errors? for \w{1,60}\n)?(?:(?:Value error|Assertion failed), )?| \[type=.*",
     re.DOTALL,
@@ -111,6 +113,8 @@ def parallel_fixes(case: Case, tensor: int, sizes: tuple[int, ...]) -> list[Fix 
         "size_k must divisible by BLOCK_SIZE_K",
         "is greater than the number of experts",
         "to be evenly distributed across EP",
+        "must be divisible by nnodes",
+        Sign("in features size is not multiple of", confidence="likely"),
         Sign("is not divisible by", r"^AssertionError: \d{1,9} is not divisible by \d{1,3}$"),
         Sign("AssertionError", r"^AssertionError$", weight="generic"),
     ],
@@ -189,6 +193,15 @@ def _raised_in_config(literal: str) -> Sign:
         "Pipeline parallelism is not supported for this model",
         "with tensor parallelism is not supported",
         "is greater than max_lora_rank",
+        "Target and draft model should have the same vocabulary",
+        "does not support BitsAndBytes",
+        "BitsAndBytes loader does not support",
+        "is not supported for LoRA",
+        "Block size must be a multiple of",
+        "All DP workers must have identical configurations",
+        Sign("use --headless", "Remote engine"),
+        "Cannot use the fast tokenizer in slow",
+        Sign("Error: ", confidence="likely", weight="generic"),
         Sign("does not support `--"),
         Sign("do not support `--"),
         Sign(" requires --", r"--[a-z\-]{3,60}(?:=\w{1,40})? requires --"),
@@ -235,7 +248,19 @@ def incompatible_options(case: Case, hit: Hit) -> Reading | None:
     ):
         return None
     message = VALIDATION_NOISE.sub("", hit.text).strip().partition("\n")[0][:400]
+    # Any other check of the configuration counts if it names an option. One that names none is vLLM's own fault.
+    if hit.sign.literal == "Error: " and not (hit.find(CHECK_FAILED) and _options_named(message)):
+        return None
     return Reading(f"vLLM refuses this combination: {message}", _pair_fixes(case, hit) or _removal_fixes(case, message))
+
+
+def _options_named(message: str) -> set[str]:
+    names = {(flag or name).replace("-", "_") for flag, name in FLAG_OR_NAME.findall(message)}
+    return {
+        name
+        for name in names
+        if flags.lifetime(name) or name.startswith(("num_speculative", "cudagraph_", "prompt_lookup"))
+    }
 
 
 def _pair_fixes(case: Case, hit: Hit) -> list[Fix | None]:
@@ -311,7 +336,7 @@ def _pair_fixes(case: Case, hit: Hit) -> list[Fix | None]:
 def _removal_fixes(case: Case, message: str) -> list[Fix | None]:
     """Offers to drop each of the user's own options that the message speaks of."""
     words = message.lower().replace("-", "_").replace(" ", "_")
-    named = {(flag or name).replace("-", "_") for flag, name in FLAG_OR_NAME.findall(message)}
+    named = _options_named(message)
     topics = {
         name: re.sub(r"^(?:enable|disable)_|_(?:size|config)$", "", name)
         for name in (case.launch.args if case.launch else ())

@@ -156,6 +156,7 @@ def fewer_gpus_fixes(case: Case, wanted: int | None, present: int | None) -> lis
         Sign("exceeds available GPUs"),
         Sign("Tensor parallel size", r"cannot be larger than the number of available GPUs"),
         "invalid device ordinal",
+        "assigned_physical_gpu_ids",
         Sign("Insufficient nvidia.com/gpu", early=True),
         Sign("Insufficient amd.com/gpu", early=True),
         Sign("NVMLError_InvalidArgument", confidence="likely"),

@@ -170,6 +170,7 @@ def _likely(literal: str, also: str = "") -> Sign:
         Sign("does not match flashinfer version"),
         "is required for a normal functioning of this module",
         "Numba needs NumPy",
+        "Please use torchao version",
         Sign("compiled using NumPy 1.x cannot be run", early=True),
         "core.multiarray failed to import",
         "Support for Transformers v4 is deprecated",
@@ -260,6 +261,7 @@ def version_conflict(case: Case, hit: Hit) -> Reading | None:
         Sign("lease install", r"pip install|vllm\["),
         Sign("is not installed", r"pip install|^ImportError"),
         "requires installation of",
+        "Ensure OpenTelemetry packages",
         Sign("vllm: command not found"),
         Sign(
             "cannot import name",

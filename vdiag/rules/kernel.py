@@ -158,6 +158,7 @@ def dtype_fix(case: Case) -> Fix:
         Sign("fp8e4nv", r"not supported|requires|needs|only supported"),
         "No valid attention backend found",
         "No valid MLA prefill backend",
+        "Invalid attention backend for",
         "is not valid for this configuration",
         "MoE backend supports the",
         "does not support the deployment configuration",

@@ -163,6 +163,9 @@ def download_failed(case: Case, hit: Hit) -> Reading | None:
         "Cannot find any safetensors model weights",
         "No model weights found in",
         "Could not find checkpoint files",
+        "No adapter found for",
+        "Failed to load mistral",
+        "Can't get gguf config",
         Sign("Can't load tokenizer for", confidence="likely"),
         Sign("Unrecognized model in", confidence="likely"),
         Sign("No such file or directory", r"config\.json'", "likely"),
@@ -172,6 +175,11 @@ def download_failed(case: Case, hit: Hit) -> Reading | None:
 )
 def not_found(case: Case, hit: Hit) -> Reading:
     model = _model(case, hit)
+    if adapter := hit.group(r"No adapter found for (\S{1,400})"):
+        return Reading(
+            f"There is no LoRA adapter at {adapter}.",
+            [Fix("Give --lora-modules the folder that holds adapter_config.json")],
+        )
     if hit.find(r"RevisionNotFound|git identifier"):
         revision = case.setting("revision") or hit.group(r"(\S{1,100}) is not a valid git") or "that was asked for"
         return Reading(
