@@ -1,6 +1,7 @@
 """The `vdiag` command. Each verb is a module here with one click command, `command`."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -11,6 +12,7 @@ from vdiag.facts.errors import InputError
 from vdiag.facts.release import VERSION
 
 VERBS = ("diagnose", "report", "lab", "plan", "preflight", "probe", "record", "compare", "batch", "explain")
+TAKE_A_COMMAND = ("plan", "preflight", "record")
 INTERRUPTED = 130
 
 
@@ -22,6 +24,19 @@ class Verbs(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"vdiag.cli.{cmd_name}").command if cmd_name in VERBS else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        if name not in VERBS and not name.startswith("-") and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            if near := get_close_matches(name, VERBS, 1):
+                ctx.fail(f"No such command {name!r}. Did you mean {near[0]}?")
+            if os.path.exists(name):  # noqa: PTH110 (Path.exists can raise)
+                ctx.fail(f"No such command {name!r}. To diagnose a log, put `diagnose` before it.")
+        return super().resolve_command(ctx, args)
 
 
 @click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 110})
@@ -37,6 +52,13 @@ def _refuse(message: str) -> NoReturn:
     sys.exit(2)
 
 
+def _misuse(error: click.UsageError) -> str:
+    message = error.format_message()
+    if isinstance(error, click.NoSuchOption) and error.ctx and error.ctx.info_name in TAKE_A_COMMAND:
+        message += " If it belongs to the launch, put `--` before the launch's words."
+    return f"{message} See `{error.ctx.command_path if error.ctx else 'vdiag'} --help`."
+
+
 def main(arguments: list[str] | None = None) -> NoReturn:
     if arguments is None:
         # Loading the rules makes many objects and no garbage, and collecting meanwhile costs a tenth of a verdict.
@@ -50,7 +72,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         error.show()
         sys.exit(2)
     except click.UsageError as error:
-        _refuse(f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'vdiag'} --help`.")
+        _refuse(_misuse(error))
     except InputError as error:
         _refuse(str(error))
     except click.Abort:

@@ -2,6 +2,8 @@ import sys
 
 import click
 
+from vdiag.cli.terminal import show
+
 
 @click.command()
 @click.argument("folder", metavar="DIR")
@@ -15,5 +17,5 @@ def command(folder: str, output: str, jobs: int | None, reports: bool, ray: str 
     from vdiag.api.batch import batch
 
     done = batch(folder, output=output, jobs=jobs, reports=reports, ray=ray, anonymize=anonymize)
-    print(done)
+    show(done)
     print(f"Wrote {done.index}", file=sys.stderr)

@@ -3,7 +3,7 @@ import json
 import click
 
 from vdiag.cli.options import ANONYMIZE, JSON
-from vdiag.cli.terminal import terminal_style
+from vdiag.cli.terminal import show, terminal_style
 
 
 @click.command()
@@ -20,6 +20,6 @@ def command(good: str, bad: str, as_json: bool, anonymize: bool) -> None:
     from vdiag.views.comparison_text import comparison_text
 
     comparison = compare(good, bad, anonymize=anonymize)
-    print(
+    show(
         json.dumps(comparison.to_dict(), indent=2) if as_json else comparison_text(comparison.result, *terminal_style())
     )

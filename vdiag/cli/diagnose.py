@@ -4,7 +4,7 @@ import sys
 import click
 
 from vdiag.cli.options import ANONYMIZE, JSON
-from vdiag.cli.terminal import terminal_style
+from vdiag.cli.terminal import show, terminal_style
 from vdiag.facts.errors import InputError
 
 EXIT_CODES = {"ready": 0, "failed": 1, "stalled": 1, "incomplete": 3}
@@ -29,7 +29,7 @@ def command(inputs: tuple[str, ...], launch: str | None, as_json: bool, markdown
 
     diagnosis = diagnose(*inputs, command=launch, anonymize=anonymize)
     if as_json:
-        print(json.dumps(diagnosis.to_dict(), indent=2))
+        show(json.dumps(diagnosis.to_dict(), indent=2))
     else:
-        print(diagnosis.to_markdown() if markdown else verdict_text(diagnosis.verdict, *terminal_style()))
+        show(diagnosis.to_markdown() if markdown else verdict_text(diagnosis.verdict, *terminal_style()))
     sys.exit(EXIT_CODES[diagnosis.outcome])

@@ -1,5 +1,7 @@
 import click
 
+from vdiag.cli.terminal import show
+
 
 @click.command()
 @click.argument("id", required=False, metavar="[ID]")
@@ -7,4 +9,4 @@ def command(id: str | None) -> None:
     """Explain a cause id, or list them all."""
     from vdiag.api.explain import explain
 
-    print(explain(id))
+    show(explain(id))

@@ -3,6 +3,7 @@ import sys
 import click
 
 from vdiag.cli.options import ANONYMIZE, JSON
+from vdiag.cli.terminal import show
 
 
 @click.command()
@@ -54,5 +55,5 @@ def command(
         users=users,
         anonymize=anonymize,
     )
-    print(result.to_json() if as_json else result)
+    show(result.to_json() if as_json else result)
     sys.exit(0 if result.fits else 1)

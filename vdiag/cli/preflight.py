@@ -3,7 +3,7 @@ import sys
 import click
 
 from vdiag.cli.options import ANONYMIZE, JSON
-from vdiag.cli.terminal import terminal_style
+from vdiag.cli.terminal import show, terminal_style
 
 
 @click.command()
@@ -24,5 +24,5 @@ def command(
     from vdiag.api.preflight import preflight
 
     result = preflight(words, machine=machine, vllm_version=vllm_version, anonymize=anonymize)
-    print(result.to_json() if as_json else result.to_text(*terminal_style()))
+    show(result.to_json() if as_json else result.to_text(*terminal_style()))
     sys.exit(1 if result.cause else 0)

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from vdiag.cli.options import ANONYMIZE
+from vdiag.cli.terminal import show
 
 
 @click.command()
@@ -24,6 +25,6 @@ def command(python: str | None, output: Path | None, as_json: bool, ray: str | N
     snapshot = probe(python, ray=ray, anonymize=anonymize)
     if output is not None:
         snapshot.save(output)
-    print(snapshot.to_json() if as_json else snapshot)
+    show(snapshot.to_json() if as_json else snapshot)
     if output is not None:
         print(f"Wrote {output}", file=sys.stderr)
