@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +18,8 @@ from vdiag.parsers.machine import merge
 from vdiag.parsers.metrics.long import with_whole_pages
 from vdiag.parsers.stored import read_stored
 from vdiag.parsers.vllm_log.boundaries import RUN_STARTS
-from vdiag.reading.document import ScanPlan
-from vdiag.reading.inputs import expand, read_sources
+from vdiag.reading.document import Document, ScanPlan
+from vdiag.reading.inputs import Source, expand, read_sources
 from vdiag.reading.redact import redact
 from vdiag.views.json_form import KIND, verdict_from_json
 
@@ -26,6 +27,7 @@ Inputs = Sequence[str | os.PathLike[str]]
 T = TypeVar("T")
 
 LARGEST_DIAGNOSIS = 64 * 1024**2
+OWN_ANSWER = re.compile(r'"kind": ?"(diagnosis|preflight|comparison)"')  # "kind": "diagnosis",
 
 
 def scan_plan() -> ScanPlan:
@@ -39,6 +41,7 @@ def gather(inputs: Inputs, command: str | None = None, anonymize: bool = False) 
     stored = read_stored(expansion.sources)
     sources = [source for source in stored.others if not (source.folder and _saved_diagnosis(source.path))]
     documents = with_whole_pages(read_sources(sources, scan_plan), sources) if sources else []
+    documents = _without_answers(documents, sources)
     given = parse_command(redact(command)) if command is not None else None
     extras = (given, stored.machines, stored.events, stored.recording, (*expansion.notes, *stored.notes))
     if anonymize:
@@ -58,6 +61,34 @@ def gather(inputs: Inputs, command: str | None = None, anonymize: bool = False) 
         recording=recording,
         notes=(*notes, *incident.notes),
     )
+
+
+def _without_answers(documents: list[Document], sources: Sequence[Source]) -> list[Document]:
+    """vdiag's own JSON quotes log lines, and read as a log it would give a false verdict."""
+    named = {source.name for source in sources if source.folder is None}
+    kept = []
+    for document in documents:
+        kind = _kind_of_answer(document)
+        if kind is None:
+            kept.append(document)
+        elif document.name in named and kind == KIND:
+            raise InputError(
+                f"{document.name} is a saved diagnosis, not a log: diagnose, report and compare open one"
+                " from a whole, uncompressed file"
+            )
+        elif document.name in named:
+            raise InputError(f"{document.name} is the JSON of a {kind}, not a log")
+    return kept
+
+
+def _kind_of_answer(document: Document) -> str | None:
+    if not next((line.text for line in document.lines if line.text), "").startswith("{"):
+        return None
+    text = "\n".join(line.text for line in document.lines)
+    found = OWN_ANSWER.search(text) if '"vdiag_version"' in text else None
+    # A paste can go on with the log itself, and then holds evidence of its own.
+    is_alone = all(line.text[:1] in ("", "{", "}", " ", "\t") for line in document.lines)
+    return found[1] if found and is_alone else None
 
 
 def is_empty(incident: Incident) -> bool:

@@ -1,0 +1,50 @@
+import gzip
+import io
+import json
+import shutil
+import sys
+
+import pytest
+
+import vdiag
+from vdiag.knowledge.bundled import bundled
+
+LOG = bundled("data") / "wrong-gpu.log"
+
+
+@pytest.fixture(scope="module")
+def saved():
+    return json.dumps(vdiag.diagnose(LOG).to_dict(), indent=2)
+
+
+@pytest.mark.parametrize("stored_as", [gzip.compress, lambda data: data[: len(data) // 2]])
+def test_a_packed_or_cut_diagnosis_is_not_read_as_a_log(saved, tmp_path, stored_as):
+    (tmp_path / "saved").write_bytes(stored_as(saved.encode()))
+    with pytest.raises(vdiag.InputError, match="is a saved diagnosis, not a log"):
+        vdiag.diagnose(tmp_path / "saved")
+
+
+def test_a_piped_diagnosis_is_not_read_as_a_log(saved, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO(saved))
+    with pytest.raises(vdiag.InputError, match="stdin is a saved diagnosis"):
+        vdiag.diagnose("-")
+
+
+def test_the_planner_does_not_read_a_diagnosis_as_a_log(saved, tmp_path):
+    (tmp_path / "saved.json").write_text(saved)
+    with pytest.raises(vdiag.InputError, match="is a saved diagnosis"):
+        vdiag.plan(from_log=tmp_path / "saved.json")
+
+
+def test_another_answer_is_refused_by_name_and_passed_over_in_a_folder(tmp_path):
+    answer = tmp_path / "z.json"
+    answer.write_text(json.dumps(vdiag.compare(bundled("data") / "upgrade-before.log", LOG).to_dict(), indent=2))
+    shutil.copy(LOG, tmp_path)
+    with pytest.raises(vdiag.InputError, match="the JSON of a comparison"):
+        vdiag.diagnose(answer)
+    assert [run["cause"] for run in vdiag.diagnose(tmp_path).to_dict()["runs"]] == ["device.wrong_gpu"]
+
+
+def test_a_paste_that_goes_on_with_the_log_is_read(saved, tmp_path):
+    (tmp_path / "paste.txt").write_text(f"{saved}\n{LOG.read_text()}")
+    assert vdiag.diagnose(tmp_path / "paste.txt").cause == "device.wrong_gpu"
