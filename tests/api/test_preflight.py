@@ -111,3 +111,11 @@ def test_bad_usage_gets_one_line(cli, arguments, message):
     code, output, error = cli("preflight", *arguments)
     assert (code, output, error.count("\n")) == (2, "", 1)
     assert message in error
+
+
+def test_a_log_beside_the_machine_names_the_version():
+    command = "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=1 vllm serve Qwen/Qwen3-4B --swap-space 0"
+    paste = bundled("data") / "wrong-gpu.log"
+    result = vdiag.preflight(command, machine=paste)
+    assert (result.cause, result.to_dict()["facts"]["vllm_version"]) == (None, "0.17.1")
+    assert vdiag.preflight(command, machine=paste, vllm_version="0.35.0").cause == "config.bad_argument"

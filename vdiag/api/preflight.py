@@ -92,7 +92,7 @@ class Site:
             raise InputError(f"{names}: no snapshot, nvidia-smi or collect_env output is in it")
         command = command or next((launch.text for launch in reversed(incident.launches)), "")
         shown = local_anonymizer(command, *(line.text for line in incident.lines)) if anonymize else str
-        machine, events = with_texts((incident.machine, incident.events), shown)
+        machine, events = with_texts((_with_logged_version(incident), incident.events), shown)
         return cls(Incident(machine=machine, events=events), command, not inputs, shown)
 
     def foresee(self, command: str, version: str | None) -> Foresight:
@@ -107,6 +107,13 @@ class Site:
         found = replace(found, problem=self.shown(found.problem))
         given = version.removeprefix("v") if version else None
         return foresee(Prospect(self.incident, None, launch, (), given, found, self.is_live))
+
+
+def _with_logged_version(incident: Incident) -> Machine:
+    """A log beside the machine's output says which vLLM is installed there."""
+    logged = next((run.version for run in reversed(incident.runs) if run.version), None)
+    machine = incident.machine
+    return replace(machine, packages={"vllm": logged, **machine.packages}) if logged else machine
 
 
 def _check_version(version: str | None) -> None:

@@ -1,4 +1,4 @@
-"""collect_env, package lists, the kernel's log and supervisors, written by hand in each program's format."""
+"""collect_env, package lists, the kernel's log and supervisors, written for the tests in each program's format."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The tables here are written by hand in nvidia-smi's layouts. Those of the `shared` fixture are real."""
+"""The tables here are written for the tests in nvidia-smi's layouts. Those of the `shared` fixture are real."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Machines here are written by hand as nvidia-smi and collect_env print them, or are changes to the stored snapshot."""
+"""Machines here are made up, as nvidia-smi and collect_env print them, or are changes to the stored snapshot."""
 
 import csv
 import json
@@ -300,3 +300,32 @@ def test_start_ups_that_really_came_up_are_not_foreseen_to_fail(shared, check):
     assert len(rows) > 50
     # The first two have a sibling's config, with a shorter context. For the last the planner's estimate is too low.
     assert alarms.keys() <= {"r143", "r144", "r161"}
+
+
+def test_a_variable_of_older_releases_dates_a_command_without_a_version(tmp_path):
+    machine = tmp_path / "machine.txt"
+    machine.write_text(smi("GB10"))
+    dated = f"VLLM_USE_FLASHINFER_MOE_FP4=1 {B12X}"
+    assert vdiag.preflight(dated, machine=machine).cause == "kernel.shared_memory_exceeded"
+    assert vdiag.preflight(dated, machine=machine, vllm_version="0.27.0").cause is None
+    assert vdiag.preflight(f"VLLM_LOGGING_LEVEL=INFO {B12X}", machine=machine).cause is None
+
+
+@pytest.mark.parametrize(
+    ("cards", "command", "cited"),
+    [
+        (["H100"] * 8, MAVERICK, "meta-llama/Llama-4-Maverick-17B-128E-Instruct-FP8"),
+        (["PRO2000", "GB300"], f"CUDA_VISIBLE_DEVICES=1 {SMALL}", "CUDA_VISIBLE_DEVICES=1"),
+    ],
+)
+def test_the_evidence_is_the_word_in_question(tmp_path, cards, command, cited):
+    (tmp_path / "machine.txt").write_text(smi(*cards))
+    evidence = vdiag.preflight(command, machine=tmp_path / "machine.txt", vllm_version="0.9.0").findings[0]["evidence"]
+    assert [line["text"] for line in evidence if line["file"] == "command"] == [cited]
+
+
+def test_issues_that_lack_the_same_thing_say_so_once(tmp_path):
+    (tmp_path / "machine.txt").write_text(smi("H100"))
+    result = vdiag.preflight(SMALL, machine=tmp_path / "machine.txt", vllm_version="0.9.2")
+    needs = next(check["needs"] for check in result.not_checked if check["id"] == "known_issues")
+    assert needs.startswith("the packages' versions (aimv2-registered-twice, transformers-5-tokenizer")

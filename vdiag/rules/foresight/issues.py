@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from vdiag.knowledge.flags import lifetime, variable_exists
 from vdiag.knowledge.kernels import coverage
 from vdiag.knowledge.known_issues import KnownIssue, known_issues
 from vdiag.knowledge.versions import release
@@ -23,6 +24,14 @@ def _b12x_plans_three_stages(prospect: Prospect) -> bool | None:
         return False
     shape = prospect.geometry
     return prospect.is_moe and shape is not None and shape.gated and shape.hidden % 384 == 0
+
+
+def _variable_of_an_older_release(prospect: Prospect) -> str | None:
+    """A variable that only releases before the b12x fix read, which dates a command that names no version."""
+    fixed = ".".join(map(str, (*B12X_FIX_PINNED, 0)))
+    return next(
+        (name for name in prospect.command.env if lifetime(name, fixed)[1] and not variable_exists(name, fixed)), None
+    )
 
 
 def _takes_hopper_fp8_moe(prospect: Prospect) -> bool | None:
@@ -73,11 +82,17 @@ TRIGGERS: dict[str, Callable[[Prospect], bool | None]] = {
 
 
 def foreseen_issues(prospect: Prospect) -> Iterator[tuple[str, Found | Lacks]]:
-    """(the id of the failure, result) for each issue that is not ruled out."""
+    """(the id of the failure, result) for each issue that is found, and then what the undecided ones lack."""
+    lacking: dict[str, list[str]] = {}
     for issue in known_issues():
         triggered = TRIGGERS[issue.id](prospect) if issue.id in TRIGGERS else False
-        if triggered is not False and (result := _result(issue, prospect, is_triggered=bool(triggered))):
+        result = None if triggered is False else _result(issue, prospect, is_triggered=bool(triggered))
+        if isinstance(result, Lacks):
+            lacking.setdefault(result.needs, []).append(issue.id)
+        elif result:
             yield (issue.causes or (SILENT_ISSUE,))[0], result
+    for needs, ids in lacking.items():
+        yield SILENT_ISSUE, Lacks(f"{needs} ({', '.join(ids)})")
 
 
 def _result(issue: KnownIssue, prospect: Prospect, is_triggered: bool) -> Found | Lacks | None:
@@ -87,16 +102,20 @@ def _result(issue: KnownIssue, prospect: Prospect, is_triggered: bool) -> Found 
     if match is None:
         older = known.conditions_met(conditions, prospect) if is_triggered and prospect.is_version_assumed else None
         only_version = older is not None and older.unchecked == (VLLM_VERSION,)
-        return Lacks(f"the vLLM version ({issue.id})") if only_version else None
+        return Lacks("the vLLM version") if only_version else None
     # The trigger has settled the backend, and vLLM's version implies FlashInfer's.
     unchecked = [name for name in match.unchecked if name not in ("the moe backend", FLASHINFER_VERSION)]
     if unchecked or not is_triggered:
         needs = [name for name in unchecked if not name.startswith("the version of")]
         needs = needs or ["the packages' versions" if prospect.geometry or unchecked else "the model"]
-        return Lacks(f"{', '.join(needs)} ({issue.id})")
+        return Lacks(", ".join(needs))
     is_guess = FLASHINFER_VERSION in match.unchecked and prospect.is_version_assumed
+    explanation = known.describe(replace(match, unchecked=()))
+    if is_guess and (variable := _variable_of_an_older_release(prospect)):
+        is_guess = False
+        explanation += f" The command is probably for an earlier vLLM, since it sets {variable}."
     reading = Reading(
-        known.describe(replace(match, unchecked=())),
+        explanation,
         known.workarounds(issue, prospect),
         [prospect.seen("model"), *match.evidence],
         "possible" if is_guess else "likely",

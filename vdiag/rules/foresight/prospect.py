@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from vdiag.facts.launch import Launch
@@ -137,12 +138,21 @@ class Prospect(Case):
         if line is None or line.number is not None:
             return line
         parts = line.text.split()
-        at = next((at for word in words for at, part in enumerate(parts) if word in part), None)
+        # A whole word first, or "model" would be found in --max-model-len.
+        whole = (at for word in words for at, part in enumerate(parts) if word in part.strip("-'\"").split("="))
+        inside = (at for word in words for at, part in enumerate(parts) if word in part)
+        at = next(chain(whole, inside), None)
         if at is None:
             return Line("command", None, line.text)
         is_flag, follows_flag = parts[at].startswith("-"), at > 0 and parts[at - 1].startswith("-")
         has_value = is_flag and "=" not in parts[at] and not "".join(parts[at + 1 : at + 2]).startswith("-")
         return Line("command", None, " ".join(parts[at - (follows_flag and not is_flag) : at + 1 + has_value]))
+
+    def env(self, name: str) -> Seen[str] | None:
+        seen = super().env(name)
+        if seen and name in self.command.env and seen.line.number is None:
+            return Seen(seen.value, self.launch_line(name) or seen.line)
+        return seen
 
     def line_of(self, *flags: str) -> Line | None:
         return self.launch_line(*flags, *(flag.replace("_", "-") for flag in flags))
