@@ -48,3 +48,9 @@ def test_another_answer_is_refused_by_name_and_passed_over_in_a_folder(tmp_path)
 def test_a_paste_that_goes_on_with_the_log_is_read(saved, tmp_path):
     (tmp_path / "paste.txt").write_text(f"{saved}\n{LOG.read_text()}")
     assert vdiag.diagnose(tmp_path / "paste.txt").cause == "device.wrong_gpu"
+
+
+def test_runs_in_several_files_are_listed_with_their_files():
+    text = repr(vdiag.diagnose(bundled("data") / "upgrade-before.log", bundled("data") / "upgrade-after.log"))
+    assert "(upgrade-before.log:4)" in text
+    assert "(upgrade-after.log:4)" in text

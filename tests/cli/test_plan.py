@@ -181,3 +181,9 @@ def test_the_errors_on_real_start_ups_stay_within_their_limits(shared):
     summary = done.stdout.splitlines()[-1]
     inside, scored = map(int, summary.rpartition(" ")[2].split("/"))
     assert (done.returncode, inside >= 0.85 * scored) == (0, True), summary
+
+
+def test_a_sentence_keeps_vllms_spelling(cli):
+    code, output, _ = cli("plan", "Qwen/Qwen3-8B", "--gpu", "h100", "--", "--max-model-lem", "4096")
+    assert code == 1
+    assert "vLLM has no --max-model-lem" in output

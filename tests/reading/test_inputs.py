@@ -142,3 +142,10 @@ def test_progress_shows_on_a_terminal_only_and_is_cleared(is_terminal, read_byte
     out, err = capsys.readouterr()
     assert out == ""
     assert err.endswith("(100%)\r\x1b[K") if is_terminal else err == ""
+
+
+@pytest.mark.parametrize("lines", [2, 2000])
+def test_a_logs_text_in_place_of_its_name_is_refused_without_an_echo(lines):
+    with pytest.raises(InputError, match="not the log's text") as refusal:
+        read(["private words\n" * lines])
+    assert "private" not in str(refusal.value)

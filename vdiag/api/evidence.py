@@ -20,7 +20,6 @@ from vdiag.parsers.stored import read_stored
 from vdiag.parsers.vllm_log.boundaries import RUN_STARTS
 from vdiag.reading.document import Document, ScanPlan
 from vdiag.reading.inputs import Source, expand, read_sources
-from vdiag.reading.redact import redact
 from vdiag.views.json_form import KIND, verdict_from_json
 
 Inputs = Sequence[str | os.PathLike[str]]
@@ -42,7 +41,7 @@ def gather(inputs: Inputs, command: str | None = None, anonymize: bool = False) 
     sources = [source for source in stored.others if not (source.folder and _saved_diagnosis(source.path))]
     documents = with_whole_pages(read_sources(sources, scan_plan), sources) if sources else []
     documents = _without_answers(documents, sources)
-    given = parse_command(redact(command)) if command is not None else None
+    given = parse_command(command) if command is not None else None
     extras = (given, stored.machines, stored.events, stored.recording, (*expansion.notes, *stored.notes))
     if anonymize:
         documents, extras = anonymized((documents, extras))

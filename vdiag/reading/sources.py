@@ -56,6 +56,8 @@ def _sources_of(given: str, notes: list[str]) -> list[Source]:
     except (OSError, ValueError) as error:
         if isinstance(error, InputError):
             raise
+        if "\n" in given:  # which must not be echoed, as nothing has redacted it
+            raise InputError("an input is the name of a file or a folder, not the log's text: save it first") from None
         raise InputError(f"{printable(given)[:200]}: {reason(error)}") from None
 
 

@@ -56,7 +56,7 @@ def is_cut(result: Forecast) -> bool:
 
 
 def sentence(clause: str) -> str:
-    return f"{clause[:1].upper()}{clause[1:]}."
+    return f"{clause}." if clause.startswith("vLLM") else f"{clause[:1].upper()}{clause[1:]}."
 
 
 def requests(count: float) -> str:

@@ -67,9 +67,14 @@ def other_runs(verdict: Verdict) -> str:
     if len(verdict.runs) == 1:
         return ""
     shown = next(index for index, run in enumerate(verdict.runs, 1) if run is verdict.lead)
-    last = [
-        f"{run.cause or run.outcome}{f' (line {run.first.number})' if run.first else ''}" for run in verdict.runs[-5:]
-    ]
+    several_files = len({run.first.file for run in verdict.runs if run.first}) > 1
+
+    def start(run: RunVerdict) -> str:
+        if run.first is None:
+            return ""
+        return f" ({place(run.first, True)})" if several_files else f" (line {run.first.number})"
+
+    last = [f"{run.cause or run.outcome}{start(run)}" for run in verdict.runs[-5:]]
     cut = ", because the last is cut off" if verdict.lead is not verdict.last else ""
     listed = "The last five" if len(verdict.runs) > 5 else "In order"
     return f"{len(verdict.runs)} runs; this is run {shown}{cut}. {listed}: {', '.join(last)}."
