@@ -20,6 +20,7 @@ from vdiag.reading.anonymize import Anonymizer
         ("Node:             dgx-07/10.1.2.3", "Node:             host1/192.0.2.1"),
         ("http://llm.acme.io:8000/v1 by alice@acme.io", "http://host1:8000/v1 by user1@example.com"),
         ("failed to connect to [dgx-07]:29500", "failed to connect to [host1]:29500"),
+        ("https://s3.acme.io/a s3://models/b s3_region", "https://host1/a s3://models/b s3_region"),
         ("on ip-10-1-2-3.ec2.internal", "on host1"),
         ("tcp://10.1.2.3:29500, 10.1.2.4 and 10.1.2.3.", "tcp://192.0.2.1:29500, 192.0.2.2 and 192.0.2.1."),
         ("[fe80::1c2:3ff:fe04:506]:80 at 0c:42:a1:00:11:22", "[2001:db8::2]:80 at 02:00:00:00:00:01"),

@@ -200,3 +200,9 @@ def test_a_stream_is_followed_from_line_to_line():
 )
 def test_what_only_looks_private_stays(text):
     assert redact(text) == text
+
+
+@pytest.mark.parametrize("flag", ["--api-k ", "--api_ke=", "--hf-t ", "--hf-tok="])
+def test_a_secret_behind_an_abbreviated_flag_is_removed(flag):
+    line = read_text(f"vllm serve a/b {flag}hunter2 --api-server-count 2", "log").lines[0]
+    assert line.text == f"vllm serve a/b {flag}REDACTED --api-server-count 2"

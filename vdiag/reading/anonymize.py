@@ -76,7 +76,7 @@ _COMMON_NAMES = frozenset(
     | {"error", "config", "weights", "workspace", "service", "system", "driver", "process", "inference", "pod", "sys"}
     | {"vllm", "ray", "nvidia", "cuda", "python", "torch", "docker", "model", "models", "data", "cache", "git"}
     | {"none", "null", "true", "false", "auto", "default", "unknown", "redacted", "self.host", "args.host"}
-    | {"bin", "lib", "copy"}
+    | {"bin", "lib", "copy", "s3", "s3a", "k8s"}
 )
 _PUBLIC_DOMAINS = (
     *("huggingface.co", "hf.co", "hf-mirror.com", "modelscope.cn", "github.com", "githubusercontent.com", "github.io"),

@@ -5,11 +5,13 @@ import re
 PLACEHOLDER = "REDACTED"  # a plain word, so that it is safe in a shell command, in YAML and in a URL
 
 _WORDS = r"key(?:s|[_-]?id)?|token|secret|passw(?:or)?d|passphrase|pwd|pass|credentials?|auth|authorization|cookie"
-_LOWER_WORDS = ("key", "token", "secret", "pass", "pwd", "credential", "auth", "cookie")
+_LOWER_WORDS = ("key", "token", "secret", "pass", "pwd", "credential", "auth", "cookie", "--api", "--hf")
+_ABBREVIATED = re.compile(r"--(?:api[-_]ke?|hf[-_]t(?:o(?:ke?)?)?)")  # argparse takes --api-k and --hf-tok
 
 # The end of a name and what joins it to a value:   --api-key X      HF_TOKEN=X      'api_key': X      "--hf-token", X
 _NAME_END = re.compile(
-    rf"""(?:{_WORDS})(?P<close>\\?["']\]?)?(?P<joint>:-|[ \t]{{0,40}}+[=:,][ \t]{{0,40}}+|[ \t]{{1,40}}+|$)""",
+    rf"""(?:{_WORDS}|{_ABBREVIATED.pattern})(?P<close>\\?["']\]?)?"""
+    r"""(?P<joint>:-|[ \t]{0,40}+[=:,][ \t]{0,40}+|[ \t]{1,40}+|$)""",
     re.IGNORECASE,
 )
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
@@ -135,7 +137,7 @@ class Secrets:
             name_end = found.start("close" if found["close"] else "joint")
             window = text[max(0, name_end - 100) : name_end]
             name = window[len(window.rstrip(_NAME_CHARACTERS)) :]
-            if _is_secret_name(name):
+            if _is_secret_name(name) or _ABBREVIATED.fullmatch(name):
                 spans += self._after_name(text, found, name, window[: -len(name)])
             position = max(found.end(), spans[-1][1] if spans else 0)
         return spans
