@@ -11,13 +11,16 @@ from vdiag.views import wording
 MAX_LINE = 600
 MAX_FRAMES = 12
 SPECIAL = re.compile(r"([\\`*_\[\]<>|#~&$!])")
+CODE = re.compile(r"(?<!`)(`[\w-][\w ./=-]{0,80}+`)(?!`)")  # `vllm collect-env`
 BACKTICKS = re.compile(r"`{3,}")
 LANGUAGES = {"shell": "sh", "yaml": "yaml", "python": "python"}
 
 
 def escaped(text: str) -> str:
     """Text that stays text: no markup, no link, and no mention that notifies someone."""
-    return SPECIAL.sub(r"\\\1", " ".join(text.split())).replace("@", "@<!-- -->")
+    parts = CODE.split(" ".join(text.split()))  # a plain code span is inert, and stands at each odd place
+    parts[::2] = [SPECIAL.sub(r"\\\1", part).replace("@", "@<!-- -->") for part in parts[::2]]
+    return "".join(parts)
 
 
 def fenced(text: str, language: str = "text") -> str:
