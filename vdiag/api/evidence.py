@@ -72,8 +72,8 @@ def _without_answers(documents: list[Document], sources: Sequence[Source]) -> li
             kept.append(document)
         elif document.name in named and kind == KIND:
             raise InputError(
-                f"{document.name} is a saved diagnosis, not a log: diagnose, report and compare open one"
-                " from a whole, uncompressed file"
+                f"{document.name} is a saved diagnosis, not a log. Only diagnose, compare and the postmortem"
+                " open one, from a whole, uncompressed file"
             )
         elif document.name in named:
             raise InputError(f"{document.name} is the JSON of a {kind}, not a log")
