@@ -54,3 +54,16 @@ def test_runs_in_several_files_are_listed_with_their_files():
     text = repr(vdiag.diagnose(bundled("data") / "upgrade-before.log", bundled("data") / "upgrade-after.log"))
     assert "(upgrade-before.log:4)" in text
     assert "(upgrade-after.log:4)" in text
+
+
+@pytest.mark.parametrize("printed", [repr, vdiag.Diagnosis.to_markdown])
+def test_a_verdict_saved_beside_the_log_does_not_change_the_next(tmp_path, printed):
+    shutil.copy(LOG, tmp_path / "server.log")
+    before = vdiag.diagnose(tmp_path)
+    (tmp_path / "verdict.txt").write_text(printed(before))
+    assert vdiag.diagnose(tmp_path).to_dict() == before.to_dict()
+
+
+def test_a_log_in_a_folder_may_begin_like_a_verdict(tmp_path):
+    (tmp_path / "server.log").write_text(f"FAILED again\n{LOG.read_text()}")
+    assert vdiag.diagnose(tmp_path).cause == "device.wrong_gpu"

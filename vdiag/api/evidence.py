@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 LARGEST_DIAGNOSIS = 64 * 1024**2
 OWN_ANSWER = re.compile(r'"kind": ?"(diagnosis|preflight|comparison)"')  # "kind": "diagnosis",
+OWN_HEADING = re.compile(r"(?:## )?(?:FAILED|STALLED|READY|INCOMPLETE)\b")  # FAILED while loading weights
+OWN_LINE = re.compile(r"(?:Root cause|Advice) \((?:certain|likely|possible)\)  |Not checked |Diagnosed by vdiag ")
 
 
 def scan_plan() -> ScanPlan:
@@ -63,13 +65,14 @@ def gather(inputs: Inputs, command: str | None = None, anonymize: bool = False) 
 
 
 def _without_answers(documents: list[Document], sources: Sequence[Source]) -> list[Document]:
-    """vdiag's own JSON quotes log lines, and read as a log it would give a false verdict."""
+    """vdiag's own answers quote log lines, and read as logs they would give a false verdict."""
     named = {source.name for source in sources if source.folder is None}
     kept = []
     for document in documents:
         kind = _kind_of_answer(document)
         if kind is None:
-            kept.append(document)
+            # One that is named may be a report that goes on with the log.
+            kept += [document] if document.name in named or not _is_printed_verdict(document) else []
         elif document.name in named and kind == KIND:
             raise InputError(
                 f"{document.name} is a saved diagnosis, not a log. Only diagnose, compare and the postmortem"
@@ -78,6 +81,11 @@ def _without_answers(documents: list[Document], sources: Sequence[Source]) -> li
         elif document.name in named:
             raise InputError(f"{document.name} is the JSON of a {kind}, not a log")
     return kept
+
+
+def _is_printed_verdict(document: Document) -> bool:
+    first = next((line.text for line in document.lines if line.text), "")
+    return bool(OWN_HEADING.match(first)) and any(OWN_LINE.match(line.text) for line in document.lines)
 
 
 def _kind_of_answer(document: Document) -> str | None:
