@@ -118,6 +118,7 @@ def parallel_fixes(case: Case, tensor: int, sizes: tuple[int, ...]) -> list[Fix 
         Sign("is not divisible by", r"^AssertionError: \d{1,9} is not divisible by \d{1,3}$"),
         Sign("AssertionError", r"^AssertionError$", weight="generic"),
     ],
+    settle="It starts with a smaller --tensor-parallel-size.",
 )
 def parallel_not_divisible(case: Case, hit: Hit) -> Reading | None:
     if hit.sign.weight == "generic" and not (

@@ -59,6 +59,7 @@ def needs_remote_code(case: Case, hit: Hit) -> Reading | None:
         Sign("does not have `num_attention_heads`", confidence="likely"),
         Sign("Unrecognized configuration class", confidence="likely"),
     ],
+    settle="The `architectures` in the model's config.json, against vLLM's list of supported models.",
     references=[SUPPORTED],
 )
 def unsupported_architecture(case: Case, hit: Hit) -> Reading:

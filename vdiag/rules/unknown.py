@@ -43,6 +43,8 @@ def _record_fix(case: Case) -> Fix:
 def read_unknown(case: Case, hit: Hit) -> Reading:
     failure = hit.failure
     settle = "The whole output (stdout and stderr), `vllm collect-env`, and `dmesg` from the time of the failure."
+    if case.incident.recording:
+        settle = "`dmesg` from the time of the failure, and a launch with VLLM_LOGGING_LEVEL=DEBUG."
     record = _record_fix(case)
     if failure is None or failure.role == "wrapper":
         died = case.said("died unexpectedly", "exited unexpectedly")

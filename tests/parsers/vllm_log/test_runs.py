@@ -154,3 +154,8 @@ def test_an_embedding_applications_own_server_is_not_vllms_start():
 def test_a_refused_argument_after_a_good_run_is_a_run_of_its_own():
     refused = "usage: vllm [-h]\nvllm: error: unrecognized arguments: --nope\n"
     assert [run.outcome for run in incident_of(start() + loaded() + up() + refused).runs] == ["ready", "failed"]
+
+
+def test_an_engine_that_failed_to_start_never_served():
+    run = run_of(start() + info("Received request cmpl-1", API) + traceback(oom(), "load_model") + died())
+    assert (run.ready, run.phase) == (None, "load_weights")

@@ -27,6 +27,7 @@ WORKING = (
     "Avg prompt throughput", "Processed prompts:", "Adding requests:", "Rendering prompts:", "Received request ",
     "Added request ", " HTTP/1.1\" ", "is preempted by", "Dumping input data", "Aborted request ",
 )  # fmt: skip
+NEVER_STARTED = ("EngineCore failed to start", "Engine core initialization failed", "Engine process failed to start")
 ENGINE_UP = "init engine (profile"
 SERVER_SIGNS = ("server version", "█ version", "█  version", "args: Namespace(", "'model_tag'")
 SHUTDOWN = re.compile(
@@ -208,7 +209,8 @@ def _ready(
     working = [
         at for at in working if "HTTP Request" not in records[at].message and "https://" not in records[at].message[:60]
     ]
-    if not working:
+    # An engine that was still starting when it failed had served nothing, whatever else shares its log.
+    if not working or any(next(said.positions(words), None) is not None for words in NEVER_STARTED):
         return None
     starting = max((at for literal in phases.LITERALS for at in said.positions(literal)), default=None)
     if starting is not None and starting > max(working):
