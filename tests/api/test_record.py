@@ -59,6 +59,13 @@ def echo(process, word):
     return process.stdout.readline().strip()
 
 
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 30
     while not condition():
@@ -139,6 +146,8 @@ def test_the_server_outlives_a_killed_relay_and_sampler(tmp_path):
         for helper in psutil.Process(process.pid).children():
             if ECHOES not in helper.cmdline():
                 helper.kill()
+                # A process that is being killed can still take a line with it.
+                wait_for(lambda helper=helper: is_gone(helper))
         assert echo(process, "after") == "after"
         process.stdin.close()
         assert process.wait() == 0
