@@ -25,3 +25,9 @@ def cli(capsys):
         return (stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def terminal_width(monkeypatch):
+    """Text is wrapped to the terminal, and the tests must not depend on the one that runs them."""
+    monkeypatch.setenv("COLUMNS", "120")
