@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -20,7 +20,7 @@ from vdiag.probes.interpreter import python_for, split_variables, starts_contain
 from vdiag.probes.names import local_anonymizer, with_texts
 from vdiag.probes.snapshot import take_snapshot
 from vdiag.reading.redact import redact
-from vdiag.reports.output import write_whole
+from vdiag.reports.output import lock_folder, write_whole
 
 if TYPE_CHECKING:
     from vdiag.api.diagnose import Diagnosis
@@ -103,8 +103,6 @@ def _try(loss: str, step: Callable[[], None]) -> None:
 
 @contextmanager
 def _claimed(folder: Path) -> Iterator[None]:
-    import fcntl
-
     try:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
@@ -115,11 +113,7 @@ def _claimed(folder: Path) -> Iterator[None]:
     try:
         if not os.access(folder, os.W_OK):
             raise InputError(f"cannot record into {folder}: it is not writable")
-        with suppress(OSError):  # some network file systems have no locks
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"cannot record into {folder}: another recording is running there") from None
+        lock_folder(descriptor, f"cannot record into {folder}: another recording is running there")
         _set_aside(folder)
         yield
     finally:

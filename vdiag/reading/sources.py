@@ -16,7 +16,7 @@ _NOT_EVIDENCE_SUFFIXES = frozenset(
     | {".so", ".o", ".a", ".pyc", ".whl", ".cubin", ".parquet", ".png", ".jpg", ".jpeg", ".pdf", ".html", ".ipynb"}
 )
 _NOT_EVIDENCE_NAMES = frozenset({"tokenizer.json", "vocab.json", "vocab.txt", "merges.txt", "tokenizer_config.json"})
-_NOT_EVIDENCE_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
+NOT_EVIDENCE_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +91,7 @@ def _walk(folder: Path, notes: list[str]) -> Iterator[Path]:
         notes.append(f"{printable(error.filename)}: {reason(error)}; passed over.")
 
     for parent, folders, names in os.walk(folder, onerror=unreadable):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_EVIDENCE_FOLDERS)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in NOT_EVIDENCE_FOLDERS)
         paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
         yield from (path for path in paths if os.path.isfile(path))  # noqa: PTH113 (Path.is_file can raise)
 

@@ -1,8 +1,9 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all, and keep a folder to one writer."""
 
 import os
 import secrets
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from vdiag.facts.errors import InputError
@@ -44,3 +45,14 @@ def write_whole(path: Path, text: str) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def lock_folder(descriptor: int, refusal: str) -> None:
+    """Hold an open folder until its descriptor is closed, or refuse when another process holds it."""
+    import fcntl  # which Windows lacks
+
+    with suppress(OSError):  # some network file systems have no locks
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(refusal) from None

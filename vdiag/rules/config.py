@@ -7,7 +7,7 @@ from vdiag.commands.rewrite import Edit
 from vdiag.facts.finding import Fix
 from vdiag.knowledge import flags
 from vdiag.rules.case import Case
-from vdiag.rules.rule import Hit, Reading, Sign, rule
+from vdiag.rules.rule import Hit, Reading, Sign, rule, weak_sign
 
 FLAG_OR_NAME = re.compile(r"--([a-z][a-z0-9\-]{2,60})|\b([a-z]{2,20}(?:_[a-z0-9]{1,20}){1,6})\b")
 CHECK_FAILED = r"^[\w.]{0,60}(?:Value|Validation|Assertion)Error(?![^\n]{0,200}set by this point)"
@@ -167,10 +167,6 @@ def parallel_not_divisible(case: Case, hit: Hit) -> Reading | None:
     )
 
 
-def _raised_in_config(literal: str) -> Sign:
-    return Sign(literal, confidence="likely", weight="generic")
-
-
 @rule(
     "config.incompatible_options",
     "Two options, or an option and the model, do not go together",
@@ -207,7 +203,7 @@ def _raised_in_config(literal: str) -> Sign:
         Sign("do not support `--"),
         Sign(" requires --", r"--[a-z\-]{3,60}(?:=\w{1,40})? requires --"),
         *map(
-            _raised_in_config,
+            weak_sign,
             (
                 "not supported with",
                 "not compatible with",
@@ -219,7 +215,7 @@ def _raised_in_config(literal: str) -> Sign:
             ),
         ),
         *map(
-            _raised_in_config,
+            weak_sign,
             (
                 "does not support",
                 "is not supported",

@@ -23,15 +23,20 @@ CLEAN_EXITS = (0, 130, 143)  # a server that is asked to stop ends with one of t
 
 
 def judge(incident: Incident) -> Verdict:
-    runs = incident.runs or (None,)
-    return Verdict(tuple(_judge_run(case_of(incident, run)) for run in runs), incident)
+    owned = _owned_events(incident)
+    return Verdict(tuple(_judge_run(_case(incident, run, owned)) for run in incident.runs or (None,)), incident)
 
 
 def case_of(incident: Incident, run: Run | None) -> Case:
-    return Case(incident, run, launch_for(run, incident.launches), _events_of(incident, run))
+    return _case(incident, run, _owned_events(incident))
 
 
-def _events_of(incident: Incident, run: Run | None) -> tuple[HostEvent, ...]:
+def _case(incident: Incident, run: Run | None, owned: list[tuple[Run | None, HostEvent]]) -> Case:
+    events = tuple(event for owner, event in owned if owner is run)
+    return Case(incident, run, launch_for(run, incident.launches), events)
+
+
+def _owned_events(incident: Incident) -> list[tuple[Run | None, HostEvent]]:
     """An event inside a log belongs to the run before it. One from another file belongs to the last run."""
 
     def owner(event: HostEvent) -> Run | None:
@@ -42,7 +47,7 @@ def _events_of(incident: Incident, run: Run | None) -> tuple[HostEvent, ...]:
         ]
         return next(reversed(before or incident.runs), None)
 
-    return tuple(event for event in incident.events if owner(event) is run and _may_be_vllm(event))
+    return [(owner(event), event) for event in incident.events if _may_be_vllm(event)]
 
 
 def _judge_run(case: Case) -> RunVerdict:

@@ -10,8 +10,6 @@ from vdiag.rules.case import Case
 from vdiag.rules.memory_oom import CONSERVING
 from vdiag.rules.rule import Hit, Reading, Sign, rule
 
-SHORTEST_USEFUL = 256  # tokens
-
 
 def _length_that_fits(case: Case) -> int | None:
     memory = case.memory

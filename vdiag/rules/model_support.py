@@ -3,7 +3,7 @@
 from vdiag.commands.rewrite import Edit
 from vdiag.facts.finding import Fix
 from vdiag.rules.case import Case
-from vdiag.rules.rule import Hit, Reading, Sign, rule
+from vdiag.rules.rule import Hit, Reading, Sign, rule, weak_sign
 
 SUPPORTED = "https://docs.vllm.ai/en/latest/models/supported_models.html"
 LOADER_FRAMES = (
@@ -107,10 +107,6 @@ def unsupported_architecture(case: Case, hit: Hit) -> Reading:
     )
 
 
-def _in_loader(literal: str) -> Sign:
-    return Sign(literal, confidence="likely", weight="generic")
-
-
 @rule(
     "model.weights_mismatch",
     "The checkpoint's weights do not match the model that vLLM built",
@@ -148,7 +144,7 @@ def _in_loader(literal: str) -> Sign:
             "likely",
         ),
         *map(
-            _in_loader,
+            weak_sign,
             (
                 "KeyError",
                 "AssertionError",

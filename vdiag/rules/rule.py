@@ -30,6 +30,11 @@ class Sign(NamedTuple):
         return self.literal in text and (not self.also or re.search(self.also, text) is not None)
 
 
+def weak_sign(literal: str) -> Sign:
+    """Words so common that the rule must also see where they were raised."""
+    return Sign(literal, confidence="likely", weight="generic")
+
+
 @dataclass(frozen=True, slots=True)
 class Hit:
     """Where a sign was found."""

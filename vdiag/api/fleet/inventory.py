@@ -11,9 +11,8 @@ from vdiag.api.fleet.store import written_in
 from vdiag.facts.errors import InputError
 from vdiag.parsers.stored import RECORDING_KEY
 from vdiag.reading.redact import redact
-from vdiag.reading.sources import printable, reason
+from vdiag.reading.sources import NOT_EVIDENCE_FOLDERS, printable, reason
 
-_NO_LOGS_INSIDE = frozenset({"__pycache__", "node_modules", "site-packages"})
 _PAGES = (".html", ".htm", ".ipynb")  # one that quotes a log would count that failure twice
 
 
@@ -106,7 +105,9 @@ class _Walk:
     def _folder(self, folder: Path, prefix: str) -> Iterator[Entry]:
         self._seen |= {folder, *written_in(folder)}
         with os.scandir(folder) as listing:
-            items = [item for item in listing if not item.name.startswith(".") and item.name not in _NO_LOGS_INSIDE]
+            items = [
+                item for item in listing if not item.name.startswith(".") and item.name not in NOT_EVIDENCE_FOLDERS
+            ]
         items = sorted((item for item in items if Path(item.path) not in self._seen), key=lambda item: item.name)
         if _is_recorded(folder):
             members = tuple(item.name for item in items if os.path.isfile(item))  # noqa: PTH113 (never raises)

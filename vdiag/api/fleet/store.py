@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from vdiag.facts.errors import InputError
 from vdiag.facts.fleet import Fleet, Row
 from vdiag.reading.sources import reason
-from vdiag.reports.output import check_writable, write_whole
+from vdiag.reports.output import check_writable, lock_folder, write_whole
 
 LEDGER, INDEX, SUMMARY, DIAGNOSES, REPORTS = ".vdiag-batch", "index.html", "summary.csv", "diagnoses", "reports"
 KEY, FORMAT = "vdiag_batch", 1
@@ -109,15 +109,9 @@ def _locked(folder: Path) -> Iterator[None]:
     if sys.platform == "win32":
         yield
         return
-    import fcntl
-
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        with suppress(OSError):  # some network file systems have no locks
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another batch is writing to {folder}") from None
+        lock_folder(descriptor, f"another batch is writing to {folder}")
         yield
     finally:
         os.close(descriptor)

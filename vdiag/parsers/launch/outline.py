@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from vdiag.parsers.launch.words import Passage, Splice, Word
+from vdiag.parsers.launch.words import Passage, Splice, Word, end_of
 
 KEY = re.compile(r"[\"']?([A-Za-z_][\w./-]{0,80}+)[\"']?:(?: ++|$)")  # shm_size: 16g
 ITEM = re.compile(r"-(?: ++|$)")  # - "--port"
@@ -137,19 +137,14 @@ def items(text: str, node: Node) -> list[Word]:
 def flow_items(text: str, opening: int, end: int) -> list[Word]:
     words: list[Word] = []
     at = opening + 1
-    while (start := _past(FLOW_GAP, text, at)) < end and text[start] != "]":
+    while (start := end_of(FLOW_GAP, text, at)) < end and text[start] != "]":
         word = _scalar_at(text, start, end, in_flow=True)
         between = text[at:start]
         gap = ",\n" + between.rpartition("\n")[2] if "\n" in between else ", "
-        after = _past(FLOW_GAP, text, word.end)
+        after = end_of(FLOW_GAP, text, word.end)
         words.append(replace(word, before=at if words else start, after=after, gap=gap, glue=", "))
         at = max(word.end, start + 1)
     return words
-
-
-def _past(pattern: re.Pattern[str], text: str, start: int) -> int:
-    match = pattern.match(text, start)
-    return match.end() if match else start
 
 
 def _scalar_at(text: str, start: int, end: int, in_flow: bool) -> Word:
@@ -166,7 +161,7 @@ def _scalar_at(text: str, start: int, end: int, in_flow: bool) -> Word:
         content = whole.inside(match.end(), end, ESCAPE_IN_PLAIN, _unescape, _escape_dollars)
         content = replace(content, folded=text[start] == ">")
     else:
-        stop = _past(FLOW_PLAIN, text, start) if in_flow else end
+        stop = end_of(FLOW_PLAIN, text, start) if in_flow else end
         comment = COMMENT.search(text, start, stop)
         end, write = start + len(text[start : comment.start() if comment else stop].rstrip()), plain_if_safe
         content = whole.inside(start, end, ESCAPE_IN_PLAIN, _unescape, _escape_in_plain)

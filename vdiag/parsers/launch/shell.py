@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from vdiag.parsers.launch.words import ASSIGNMENT, Passage, Splice, Word, shell_quote
+from vdiag.parsers.launch.words import ASSIGNMENT, Passage, Splice, Word, end_of, shell_quote
 
 # Blanks, comments and line continuations, also PowerShell's and cmd's: " \\\n  "
 GAP = re.compile(
@@ -72,14 +72,14 @@ class Script:
 
     def statements(self) -> Iterator[Statement]:
         text = self.passage.text
-        while (start := _end_of(GAP, text, self._at)) < len(text):
+        while (start := end_of(GAP, text, self._at)) < len(text):
             self._at = start
             words = self._words()
             blank = GAP if self.passage.folded else SOUND_GAP
-            if operator := OPERATOR.match(text, _end_of(blank, text, self._at)):
+            if operator := OPERATOR.match(text, end_of(blank, text, self._at)):
                 self._at = operator.end()
             self._remember(words)
-            following = _end_of(GAP, text, self._at)
+            following = end_of(GAP, text, self._at)
             is_chained = operator is not None and operator.group() in ("|", "&&", "||")
             on_new_line = not blank.fullmatch(text, self._at, following)
             ends_line = following == len(text) or (on_new_line and not is_chained)
@@ -91,7 +91,7 @@ class Script:
         first = self._at
         breaks_are_blanks = in_array or self.passage.folded
         while True:
-            before, start = self._at, _end_of(GAP, text, self._at)
+            before, start = self._at, end_of(GAP, text, self._at)
             gap = text[before:start]
             if start == len(text):
                 self.cut_off |= bool(words) and CONTINUED.match(gap) is not None
@@ -114,7 +114,7 @@ class Script:
                     start=offsets[start],
                     end=offsets[self._at],
                     before=offsets[start if before == first and not in_array else before],
-                    after=offsets[_end_of(GAP if breaks_are_blanks else SOUND_GAP, text, self._at)],
+                    after=offsets[end_of(GAP if breaks_are_blanks else SOUND_GAP, text, self._at)],
                     gap=self.passage.escape(_clean_gap(gap, breaks_are_blanks)),
                     write=lambda value: self.passage.escape(shell_quote(value)),
                 )
@@ -136,7 +136,7 @@ class Script:
         self._at = opening.end()
         earlier = self._arrays.get(opening[1], []) if opening[2] else []
         self._arrays[opening[1]] = earlier + self._words(in_array=True)
-        self._at = min(_end_of(GAP, self.passage.text, self._at) + 1, len(self.passage.text))
+        self._at = min(end_of(GAP, self.passage.text, self._at) + 1, len(self.passage.text))
 
     def _word(self) -> Word:
         text, start = self.passage.text, self._at
@@ -244,11 +244,6 @@ class Script:
 
     def _repair(self, start: int, end: int, text: str) -> None:
         self.repairs.append(Splice(self.passage.offsets[start], self.passage.offsets[end], self.passage.escape(text)))
-
-
-def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
-    match = pattern.match(text, start)
-    return match.end() if match else start
 
 
 def _clean_gap(gap: str, breaks_are_blanks: bool) -> str:

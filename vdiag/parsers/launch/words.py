@@ -113,3 +113,9 @@ def removal(first: Word, last: Word) -> Splice:
     if first.before < first.start:
         return Splice(first.before, last.end, "")
     return Splice(first.start, last.after, "")
+
+
+def end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
+    """Where a match at `start` ends, or `start` when there is none."""
+    match = pattern.match(text, start)
+    return match.end() if match else start

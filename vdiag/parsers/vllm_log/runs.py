@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vdiag.facts.lines import Line
-from vdiag.facts.run import Failure, Outcome, Phase, Record, Run
+from vdiag.facts.run import Failure, LoggedMemory, Outcome, Phase, Record, Run
 from vdiag.facts.traffic import LoadSample, Responses, Traffic
 from vdiag.parsers.vllm_log import boundaries, failures, memory_lines, pace, phases, settings, tracebacks
 from vdiag.parsers.vllm_log.records import is_plain, is_prose, name_processes, split_records
@@ -16,13 +16,9 @@ MAX_UNWRAPPED = 20
 MAX_LEAD_IN = 40  # plain lines before a run's first logged one that still belong to it
 MAX_RUNS = 200  # per file: the first few, and the last
 
-READY = (
-    "Application startup complete",
-    "Uvicorn running on",
-    "Available routes are",
-    "Starting vLLM server on",
-    "Starting vLLM API server",
-)
+STARTUP_COMPLETE = "Application startup complete"
+BEFORE_BINDING = ("Available routes are", "Starting vLLM server on", "Starting vLLM API server")
+READY = (STARTUP_COMPLETE, "Uvicorn running on", *BEFORE_BINDING)
 WORKING = (
     "Avg prompt throughput", "Processed prompts:", "Adding requests:", "Rendering prompts:", "Received request ",
     "Added request ", " HTTP/1.1\" ", "is preempted by", "Dumping input data", "Aborted request ",
@@ -114,15 +110,15 @@ def build_run(stretch: Stretch) -> Run | None:
         for position, record in enumerate(records)
     ]
     said = Statements(records)
-    ready = _ready(records, said, raised, stretch.traffic)
+    ready = _ready(records, said, raised)
     ends: list[tuple[int, Phase]] = []
     if ready is not None:
-        complete = next((at for at in said.positions(READY[0]) if at >= ready), None)
+        complete = next((at for at in said.positions(STARTUP_COMPLETE) if at >= ready), None)
         ends.append((max(ready, 0) if complete is None else complete, "serving"))
         stops = (at for literal in SHUTDOWNS for at in said.positions(literal))
         stop = min((at for at in stops if at > ready and SHUTDOWN.match(records[at].message)), default=None)
         # A server that fails between its engine and its socket shuts the engine down first, and says why last.
-        is_binding = complete is None and ready >= 0 and any(sign in records[ready].message for sign in READY[2:])
+        is_binding = complete is None and ready >= 0 and any(sign in records[ready].message for sign in BEFORE_BINDING)
         if stop is not None and (not is_binding or stretch.traffic.responses):
             ends.append((stop, "shutdown"))
     steps = phases.find_steps(records, said, ends)
@@ -137,7 +133,7 @@ def build_run(stretch: Stretch) -> Run | None:
     ]
     stated = Statements([*records, *unwrapped]) if unwrapped else said
     memory = memory_lines.read_memory(stated)
-    if not marks and memory == type(memory)():
+    if not marks and memory == LoggedMemory():
         return None
     records = phases.mark_phases(records, steps[""])
     found = failures.build_failures(raised, records, steps[""], ready, _last_served(records, stretch.traffic))
@@ -180,9 +176,7 @@ def _with_lead_in(records: Sequence[Record], first: int) -> int:
     return earliest
 
 
-def _ready(
-    records: Sequence[Record], said: Statements, raised: Sequence[tracebacks.Raised], traffic: Traffic
-) -> int | None:
+def _ready(records: Sequence[Record], said: Statements, raised: Sequence[tracebacks.Raised]) -> int | None:
     """The position of the first sign that it came up; -1 stands before a paste that begins while it serves."""
     # An application that embeds vLLM can have its own server up before the engine starts.
     loading = max(
